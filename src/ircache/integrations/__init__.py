@@ -1,0 +1,1 @@
+"""Adapters to other libraries. Each is an extra, and does nothing until its `install()`."""
