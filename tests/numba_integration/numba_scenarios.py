@@ -196,14 +196,17 @@ def deep():
 
 
 def names():
-    short, wide = njit(lambda x, y: x), njit(lambda x: 1)
+    short, wide, nested = njit(lambda x, y: x), njit(lambda x: 1), njit(lambda x: 1)
     short.compile((types.float64[::1], node_type(1)))
     wide.compile((typeof(wide_tuple()),))
+    nested.compile((node_type(4),))
     return {
         "short_symbol": symbol_of(short),
         "wide_symbol": symbol_of(wide),
+        "deep_symbol": symbol_of(nested),
         "short_type": node_type(2).name,
         "long_type": node_type(11).name[:1000],
+        "untouched_lengths": [n for n in (240, 241) if types.Opaque("x" * n).name == "x" * n],
         "arguments": itanium_mangler.mangle_args([types.float64] * 513),
         "arguments_at_limit": itanium_mangler.mangle_args([types.float64] * 512),
     }
