@@ -1,0 +1,325 @@
+/* The base class of a decorated function: the common cases of `Cache.call`, and the module. */
+#include "speedups.h"
+
+static PyObject *epoch, *listeners; /* The lists in _threads.py and _metrics.py. */
+static PyObject *call_name, *finish_name, *stable_site_name;
+
+typedef struct {
+    PyObject_HEAD
+    vectorcallfunc vectorcall;
+    PyObject *cache;
+    /* Set by attach(). Without it, every call goes to Python. */
+    PyObject *function;
+    Counters *counters;
+    KeyOptions options;
+    Py_ssize_t maxsize; /* Negative for no bound. */
+    int can_evict;      /* False where evictions must be reported. */
+    /* The last site, which holds for one thread until the epoch is replaced. */
+    PyObject *when, *site;
+    unsigned long thread;
+    Table *table;
+    Room room;
+} Callable;
+
+typedef struct {
+    PyObject *const *args;
+    size_t nargsf;
+    PyObject *kwnames;
+} Call;
+
+/* Calls a method of the cache. The last two of `stack` are filled with *args and **kwargs. */
+static PyObject *ask_python(PyObject *method, PyObject **stack, size_t size, Call call) {
+    Py_ssize_t nargs = PyVectorcall_NARGS(call.nargsf);
+    PyObject *args = PyTuple_New(nargs), *kwargs = PyDict_New(), *result = NULL;
+    if (!args || !kwargs) goto done;
+    for (Py_ssize_t i = 0; i < nargs; i++) PyTuple_SET_ITEM(args, i, Py_NewRef(call.args[i]));
+    for (Py_ssize_t i = 0; call.kwnames && i < PyTuple_GET_SIZE(call.kwnames); i++) {
+        PyObject *name = PyTuple_GET_ITEM(call.kwnames, i);
+        if (PyDict_SetItem(kwargs, name, call.args[nargs + i]) < 0) goto done;
+    }
+    stack[size - 2] = args;
+    stack[size - 1] = kwargs;
+    result = PyObject_VectorcallMethod(method, stack, size, NULL);
+done:
+    Py_XDECREF(args);
+    Py_XDECREF(kwargs);
+    return result;
+}
+
+static inline bool knows_site(Callable *self) {
+    return self->when == PyList_GET_ITEM(epoch, 0) && self->thread == PyThread_get_thread_ident();
+}
+
+static int find_site(Callable *self) {
+    PyObject *when = Py_NewRef(PyList_GET_ITEM(epoch, 0)), *site, *table, *context;
+    PyObject *found = PyObject_CallMethodNoArgs(self->cache, stable_site_name);
+    int holds_values, status = found ? NO : ERROR;
+    if (found && found != Py_None) {
+        bool parsed =
+            PyArg_ParseTuple(found, "OO!Op", &site, &TableType, &table, &context, &holds_values);
+        status = parsed ? YES : ERROR;
+    }
+    if (status == YES) {
+        PyObject *old[] = {self->when, self->site, (PyObject *)self->table};
+        self->when = Py_NewRef(when);
+        self->site = Py_NewRef(site);
+        self->table = (Table *)Py_NewRef(table);
+        self->thread = PyThread_get_thread_ident();
+        self->room = (Room){context, holds_values};
+        for (int i = 0; i < 3; i++) Py_XDECREF(old[i]);
+    }
+    Py_XDECREF(found);
+    Py_DECREF(when);
+    return status;
+}
+
+static inline int build_key(Callable *self, Key *key, Call call) {
+    Py_ssize_t nargs = PyVectorcall_NARGS(call.nargsf);
+    return key_build(key, &self->options, call.args, nargs, call.kwnames);
+}
+
+/* What is known of a miss before its body runs. */
+typedef struct {
+    Entry *entry;
+    PyObject *site;
+    Table *table;
+    Room room;
+    bool can_change, holds_ir;
+} Miss;
+
+static int use_entry(Callable *self, Key *key, Entry *entry, PyObject **result) {
+    Py_INCREF(entry);
+    int status = key_has_objects_of(key, entry);
+    if (status == YES && !entry->table) status = NO; /* It left during the comparison. */
+    if (status == YES) {
+        table_touch(entry->table, entry);
+        entry->hits++;
+        self->counters->hits++;
+        *result = Py_NewRef(entry->result);
+    }
+    Py_DECREF(entry);
+    return status;
+}
+
+static int prepare_miss(Callable *self, Key *key, Miss *miss) {
+    *miss = (Miss){NULL, Py_NewRef(self->site), self->table, self->room, key->can_change, false};
+    Py_INCREF(miss->table);
+    int status = self->can_evict ? key_fits(key, miss->room, &miss->holds_ir) : NO;
+    if (status == YES && !(miss->entry = key_to_entry(key))) status = ERROR;
+    if (status != YES) {
+        Py_DECREF(miss->site);
+        Py_DECREF(miss->table);
+    }
+    return status;
+}
+
+/* On YES, sets `result` for a hit, or else `miss`. Not inlined, so that the key's stack space is
+ * free again before the body runs. */
+static Py_NO_INLINE int look_up(Callable *self, Call call, PyObject **result, Miss *miss) {
+    Key key;
+    int status = build_key(self, &key, call);
+    /* After the key, whose making may have run Python code. */
+    if (status == YES && !knows_site(self)) {
+        status = find_site(self);
+        if (status == YES && !knows_site(self)) status = NO;
+    }
+    if (status == YES) {
+        Entry *entry = table_bucket(self->table, key.hash);
+        while (entry && !key_has_tokens_of(&key, entry)) entry = entry->chain;
+        status = entry ? use_entry(self, &key, entry, result) : prepare_miss(self, &key, miss);
+    }
+    key_release(&key);
+    return status;
+}
+
+static Py_NO_INLINE int is_unchanged(Callable *self, Call call, Entry *entry) {
+    Key key;
+    int status = build_key(self, &key, call);
+    if (status == YES) {
+        status = key_has_tokens_of(&key, entry) ? key_has_objects_of(&key, entry) : NO;
+    }
+    key_release(&key);
+    return status;
+}
+
+static bool has_rival(Table *table, Entry *entry) {
+    Entry *other = table_bucket(table, entry->hash);
+    while (other && other->hash != entry->hash) other = other->chain;
+    return other != NULL;
+}
+
+static int keep(Callable *self, Call call, Miss *miss) {
+    Table *table = miss->table;
+    Entry *entry = miss->entry;
+    /* After an edit, the arguments may be stale and must not be touched. */
+    int status = table->closed ? NO : result_fits(entry->result, miss->room);
+    if (status == YES && miss->can_change) status = is_unchanged(self, call, entry);
+    if (status != YES) return status;
+
+    if (table->closed || PyList_GET_SIZE(listeners) || has_rival(table, entry)) return NO;
+    if (table_add(table, entry) == ERROR) return ERROR;
+    table->keyed_on_ir |= miss->holds_ir;
+    self->counters->misses++;
+    if (self->maxsize >= 0 && table->size > self->maxsize) {
+        self->counters->size_evictions++;
+        table_remove(table, table->oldest);
+    }
+    return YES;
+}
+
+static PyObject *run_miss(Callable *self, Call call, Miss *miss) {
+    Entry *entry = miss->entry;
+    double start = now();
+    PyObject *result = PyObject_Vectorcall(self->function, call.args, call.nargsf, call.kwnames);
+    entry->born = now();
+    entry->result = Py_XNewRef(result);
+    self->counters->body_seconds += entry->born - start;
+
+    int status = result ? keep(self, call, miss) : ERROR;
+    if (status == ERROR) self->counters->misses++;
+    if (status == NO) {
+        PyObject *stack[7] = {self->cache, miss->site, entry->tokens, entry->objects, result};
+        PyObject *finished = ask_python(finish_name, stack, 7, call);
+        status = finished ? YES : ERROR;
+        Py_XDECREF(finished);
+    }
+    if (status == ERROR) Py_CLEAR(result);
+    Py_DECREF(entry);
+    Py_DECREF(miss->table);
+    Py_DECREF(miss->site);
+    return result;
+}
+
+static PyObject *Callable_call(Callable *self, PyObject *const *args, size_t nargsf,
+                               PyObject *kwnames) {
+    Call call = {args, nargsf, kwnames};
+    if (!self->cache) return PyErr_Format(PyExc_TypeError, "this function has no cache");
+    if (self->function && !PyList_GET_SIZE(listeners)) {
+        PyObject *result = NULL;
+        Miss miss;
+        int status = look_up(self, call, &result, &miss);
+        if (status == ERROR || result) return result;
+        if (status == YES) return run_miss(self, call, &miss);
+    }
+    PyObject *stack[3] = {self->cache};
+    return ask_python(call_name, stack, 3, call);
+}
+
+static PyObject *Callable_get(PyObject *self, PyObject *instance, PyObject *owner) {
+    return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
+}
+
+static PyObject *Callable_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    Callable *self = (Callable *)type->tp_alloc(type, 0);
+    if (self) self->vectorcall = (vectorcallfunc)Callable_call;
+    return (PyObject *)self;
+}
+
+static int Callable_traverse(Callable *self, visitproc visit, void *arg) {
+    Py_VISIT(self->cache);
+    Py_VISIT(self->function);
+    Py_VISIT(self->options.ignored_names);
+    Py_VISIT(self->site);
+    Py_VISIT(self->table);
+    return 0;
+}
+
+static int Callable_clear(Callable *self) {
+    Py_CLEAR(self->function);
+    Py_CLEAR(self->when);
+    Py_CLEAR(self->site);
+    Py_CLEAR(self->table);
+    Py_CLEAR(self->cache);
+    Py_CLEAR(self->counters);
+    Py_CLEAR(self->options.ignored_names);
+    return 0;
+}
+
+static void Callable_dealloc(Callable *self) {
+    PyObject_GC_UnTrack(self);
+    Callable_clear(self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+#define CALL_FLAGS (Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR)
+
+static PyTypeObject CallableType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "ircache._speedups.Callable",
+    .tp_basicsize = sizeof(Callable),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE | CALL_FLAGS,
+    .tp_new = Callable_new,
+    .tp_call = PyVectorcall_Call,
+    .tp_vectorcall_offset = offsetof(Callable, vectorcall),
+    .tp_descr_get = Callable_get,
+    .tp_traverse = (traverseproc)Callable_traverse,
+    .tp_clear = (inquiry)Callable_clear,
+    .tp_dealloc = (destructor)Callable_dealloc,
+    .tp_members = (PyMemberDef[]){{"_cache", T_OBJECT_EX, offsetof(Callable, cache)}, {NULL}},
+};
+
+/* ---- The module. _accelerator.py is its only user. ---- */
+
+static PyObject *configure(PyObject *module, PyObject *args) {
+    PyTypeObject *subclass;
+    PyObject *rule_for, *keyword, *state, *epoch_, *listeners_;
+    if (!PyArg_ParseTuple(args, "O!OOOO!O!", &PyType_Type, &subclass, &rule_for, &keyword, &state,
+                          &PyList_Type, &epoch_, &PyList_Type, &listeners_)) {
+        return NULL;
+    }
+    subclass->tp_flags |= CALL_FLAGS; /* A class statement does not pass these on. */
+    Py_XSETREF(epoch, Py_NewRef(epoch_));
+    Py_XSETREF(listeners, Py_NewRef(listeners_));
+    key_configure(rule_for, keyword, state);
+    key_forget_rules();
+    Py_RETURN_NONE;
+}
+
+static PyObject *attach(PyObject *module, PyObject *args) {
+    Callable *self;
+    PyObject *function, *counters, *ignored_names;
+    unsigned long long ignored_positions;
+    Py_ssize_t maxsize, long_text;
+    int typed, can_evict;
+    if (!PyArg_ParseTuple(args, "O!OO!O!Knnpp", &CallableType, &self, &function, &CountersType,
+                          &counters, &PyTuple_Type, &ignored_names, &ignored_positions, &maxsize,
+                          &long_text, &typed, &can_evict)) {
+        return NULL;
+    }
+    if (self->function) return PyErr_Format(PyExc_TypeError, "this function is attached already");
+    self->function = Py_NewRef(function);
+    self->counters = (Counters *)Py_NewRef(counters);
+    self->options = (KeyOptions){Py_NewRef(ignored_names), ignored_positions, long_text, typed};
+    self->maxsize = maxsize;
+    self->can_evict = can_evict;
+    Py_RETURN_NONE;
+}
+
+static PyObject *forget_rules(PyObject *module, PyObject *unused) {
+    key_forget_rules();
+    Py_RETURN_NONE;
+}
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "ircache._speedups",
+    .m_size = -1,
+    .m_methods = (PyMethodDef[]){
+        {"configure", configure, METH_VARARGS},
+        {"attach", attach, METH_VARARGS},
+        {"forget_rules", forget_rules, METH_NOARGS},
+        {NULL},
+    },
+};
+
+PyMODINIT_FUNC PyInit__speedups(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (!module || !(call_name = PyUnicode_InternFromString("call")) ||
+        !(finish_name = PyUnicode_InternFromString("finish")) ||
+        !(stable_site_name = PyUnicode_InternFromString("stable_site")) ||
+        PyModule_AddType(module, &CountersType) < 0 || PyModule_AddType(module, &EntryType) < 0 ||
+        PyModule_AddType(module, &TableType) < 0 || PyModule_AddType(module, &CallableType) < 0) {
+        Py_CLEAR(module);
+    }
+    return module;
+}

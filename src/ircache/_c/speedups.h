@@ -1,0 +1,100 @@
+/* The accelerator. The Python implementation is the reference, and decides all that is unusual.
+ *
+ * It relies on the GIL. Any call into Python may re-enter it, so a function either makes no such
+ * call or holds its own references across it. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <structmember.h>
+
+/* ---- table.c: the twins of _table.py ---- */
+
+typedef struct {
+    PyObject_HEAD
+    Py_ssize_t hits, misses, size_evictions;
+    double body_seconds;
+} Counters;
+
+typedef struct Entry {
+    PyObject_HEAD
+    PyObject *tokens, *objects, *result;
+    Py_uhash_t hash;
+    Py_ssize_t hits;
+    double born;
+    struct Table *table; /* NULL outside a table, and then the links mean nothing. */
+    struct Entry *chain, *older, *newer;
+} Entry;
+
+typedef struct Table {
+    PyObject_HEAD
+    Entry **buckets;
+    size_t capacity;
+    Py_ssize_t size;
+    Entry *oldest, *newest;
+    char closed, keyed_on_ir;
+} Table;
+
+extern PyTypeObject CountersType, EntryType, TableType;
+
+double now(void);
+Entry *entry_new(PyObject *tokens, PyObject *objects, Py_uhash_t hash);
+int table_add(Table *table, Entry *entry);
+void table_touch(Table *table, Entry *entry);
+void table_remove(Table *table, Entry *entry);
+
+static inline Entry *table_bucket(Table *table, Py_uhash_t hash) {
+    return table->capacity ? table->buckets[hash & (table->capacity - 1)] : NULL;
+}
+
+/* Adds one token to a key's hash. Tags hash by identity. */
+static inline Py_uhash_t hash_token(Py_uhash_t hash, PyObject *tag, Py_hash_t payload) {
+    uint64_t mixed = (hash + (uintptr_t)tag + (uint64_t)payload * 31) * 0x9E3779B97F4A7C15u;
+    return (Py_uhash_t)(mixed ^ (mixed >> 32));
+}
+
+/* ---- key.c: the common cases of _keys.py and _admission.py ---- */
+
+enum { ERROR = -1, NO = 0, YES = 1 }; /* NO leaves the decision to Python. */
+enum { MAX_TOKENS = 128 };
+
+typedef struct {
+    PyObject *ignored_names;
+    uint64_t ignored_positions;
+    Py_ssize_t long_text; /* Negative without a hasher. */
+    int typed;
+} KeyOptions;
+
+typedef struct {
+    PyObject *tag;
+    PyObject *payload; /* If NULL, the payload is `number`. */
+    Py_ssize_t number;
+    PyObject *object; /* Or NULL. */
+} Token;
+
+typedef struct {
+    const KeyOptions *options;
+    Py_uhash_t hash;
+    int count, object_count;
+    bool can_change;
+    Token tokens[MAX_TOKENS];
+} Key;
+
+/* What a scope can hold. `context` is only ever compared. */
+typedef struct {
+    const void *context;
+    bool holds_values;
+} Room;
+
+void key_configure(PyObject *rule_for, PyObject *keyword, PyObject *state);
+void key_forget_rules(void);
+int key_build(Key *key, const KeyOptions *options, PyObject *const *args, Py_ssize_t nargs,
+              PyObject *kwnames);
+void key_release(Key *key);
+bool key_has_tokens_of(const Key *key, const Entry *entry);
+int key_has_objects_of(const Key *key, const Entry *entry);
+Entry *key_to_entry(const Key *key);
+int key_fits(const Key *key, Room room, bool *holds_ir);
+int result_fits(PyObject *result, Room room);

@@ -1,0 +1,210 @@
+"""One cached call: find the scope, make the key, look up, run, store."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import get_ident
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from . import _admission, _lifetimes, _registry
+from ._arguments import Arguments
+from ._describe import describe
+from ._guard import guard
+from ._keys import Key, Keyer, Unkeyable
+from ._metrics import Metrics, OnEvict, listeners, publish_call
+from ._mlir.binding import Binding, Handle
+from ._records import Bypass, BypassReason, CallEvent, Outcome, ScopeKind
+from ._scopes import Scope, Stores
+from ._stores import MISSING, Store
+from ._table import Table
+from ._threads import epoch
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_CHANGED = Bypass(BypassReason.MUTABLE_ARGUMENT, "the body changed an argument")
+_ENDED = Bypass(BypassReason.EDITING, "the body edited IR that its arguments or scope rest on")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A decorator's options, checked."""
+
+    store: functools.partial[Store]
+    maxsize: int | None
+    typed: bool
+    scope: ScopeKind
+    binding: Binding | None
+    key: Callable[..., object] | None
+    ignore: tuple[str, ...]
+    hasher: Callable[[bytes], bytes] | None
+    name: str | None
+    on_evict: OnEvict | None
+
+
+class Site(NamedTuple):
+    """Where a call's entry is. `home` is the narrowest scope that was found for it."""
+
+    home: Scope
+    scope: Scope
+    store: Store
+
+
+class Cache:
+    """All that stands behind one decorated function."""
+
+    lasting = False
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self.function = function
+        self.options = options
+        self.arguments = Arguments(function, options.ignore)
+        self.keyer = Keyer(options.typed, options.hasher)
+        self.metrics = Metrics(options.name or _default_name(function))
+        self.counters = self.metrics.counters
+        self.stores = Stores(
+            functools.partial(options.store, self.metrics, options.on_evict),
+            functools.partial(_registry.retire, self.metrics),
+        )
+        self._last: tuple[object, int, Site | None] = (None, 0, None)
+        _registry.enroll(self.metrics, self.stores)
+
+    def call(self, args: Args, kwargs: Kwargs) -> Any:
+        keyed_args, keyed_kwargs, ip, context = args, kwargs, None, None
+        if kwargs or len(args) > self.arguments.plain_count:
+            keyed_args, keyed_kwargs, ip, context = self.arguments.split(args, kwargs)
+        site = self.site(ip, context)
+        if not isinstance(site, Site):
+            return self.skip(site, args, kwargs)
+        key = self.key(args, kwargs, keyed_args, keyed_kwargs)
+        if not isinstance(key, Key):
+            return self.skip(key, args, kwargs)
+
+        result = site.store.get(key)
+        if result is MISSING:
+            return self._miss(site, key, args, kwargs)
+        self.counters.hits += 1
+        if listeners:
+            self.announce("hit", key)
+        return result
+
+    def site(self, ip: Handle | None = None, context: Handle | None = None) -> Site | Bypass:
+        when, thread, last = self._last
+        now = epoch[0]
+        if last and when is now and thread == get_ident() and ip is None and context is None:
+            return last
+        found = _lifetimes.locate(self.options.scope, self.options.binding, ip, context)
+        if isinstance(found, Bypass):
+            return found
+        home, is_stable = found
+        site = self._site_at(home)
+        if site and is_stable:
+            self._last = now, get_ident(), site
+        return site or _ENDED
+
+    def stable_site(self) -> tuple[Site, Table, Handle, bool] | None:
+        """For the accelerator: this thread's site, if it holds until the next epoch."""
+        site = self.site()
+        if not isinstance(site, Site) or site is not self._last[2]:
+            return None
+        holds_values = self.options.scope == site.scope.kind == "insertion_point"
+        return site, site.store.table, site.scope.context, holds_values
+
+    def _site_at(self, home: Scope) -> Site | None:
+        with guard:
+            if home.closed:
+                return None
+            scope = home.narrow(self.options.scope, lasting=self.lasting)
+            return Site(home, scope, self.stores.open(scope))
+
+    def key(
+        self,
+        args: Args,
+        kwargs: Kwargs,
+        keyed_args: Args,
+        keyed_kwargs: Kwargs,
+        before: Key | None = None,
+    ) -> Key | Bypass:
+        stand_in = self.options.key
+        try:
+            if stand_in:
+                keyed_args, keyed_kwargs = (stand_in(*args, **kwargs),), {}
+            return self.keyer.key(keyed_args, keyed_kwargs, before)
+        except Unkeyable as error:
+            return Bypass(BypassReason.UNKEYABLE, f"{self.label(error.position)} {error}")
+        except Exception as error:
+            return Bypass(BypassReason.UNKEYABLE, f"key= raised {type(error).__name__}")
+
+    def label(self, position: int | str) -> str:
+        return "the result of key=" if self.options.key else self.arguments.label(position)
+
+    def skip(self, bypass: Bypass, args: Args, kwargs: Kwargs) -> Any:
+        self.metrics.count_bypass(bypass)
+        return self._run(args, kwargs)
+
+    def _run(self, args: Args, kwargs: Kwargs) -> Any:
+        start = perf_counter()
+        try:
+            return self.function(*args, **kwargs)
+        finally:
+            seconds = perf_counter() - start
+            self.counters.body_seconds += seconds
+
+    def _miss(self, site: Site, key: Key, args: Args, kwargs: Kwargs) -> Any:
+        if bypass := _admission.check_key(key, site.scope):
+            return self.skip(bypass, args, kwargs)
+        try:
+            result = self._run(args, kwargs)
+            bypass = self._keep(site, key, result, args, kwargs)
+            return result
+        finally:
+            self.count(key, bypass)
+
+    def finish(
+        self, site: Site, tokens: Args, objects: Args, result: Any, args: Args, kwargs: Kwargs
+    ) -> None:
+        """Take over a miss whose body the accelerator has run."""
+        key, bypass = Key.restore(self.keyer, tokens, objects), None
+        try:
+            bypass = self._keep(site, key, result, args, kwargs)
+        finally:
+            self.count(key, bypass)
+
+    def _keep(self, site: Site, key: Key, result: Any, args: Args, kwargs: Kwargs) -> Bypass | None:
+        split = self.arguments.split(args, kwargs)
+        if site.store.table.closed:
+            # The result is as new as the edit, but a Value among the arguments may be gone.
+            if key.holds_ir() or not (renewed := self._site_at(site.home)):
+                return _ENDED
+            site = renewed
+        if key.can_change or self.options.key:
+            after = self.key(args, kwargs, split.args, split.kwargs, before=key)
+            if not isinstance(after, Key) or not key.is_same(after):
+                return _CHANGED
+            key = after
+        name, declared = self.metrics.name, self.options.scope
+        bypass = _admission.check_result(result, key, site.scope, declared, name)
+        if bypass or self.options.maxsize == 0:
+            return bypass
+        return site.store.put(key, result, (*split.args, *split.kwargs.values()))
+
+    def count(self, key: Key, bypass: Bypass | None) -> None:
+        """Count a call whose body has run."""
+        if bypass:
+            self.metrics.count_bypass(bypass)
+            return
+        self.counters.misses += 1
+        if listeners:
+            self.announce("miss", key)
+
+    def announce(self, kind: Outcome, key: Key) -> None:
+        publish_call(CallEvent(self.metrics.name, kind, describe(key.tokens, key.objects)))
+
+
+def _default_name(function: Callable[..., Any]) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    module = getattr(function, "__module__", None)
+    return f"{module}.{name}" if module else name

@@ -1,0 +1,249 @@
+"""When scopes begin and end: on calls, `with` exits, edits, collections and at exit."""
+
+import atexit
+import contextlib
+import functools
+import gc
+import sys
+import weakref
+from collections.abc import Iterator
+
+from . import _hashers
+from ._guard import guard
+from ._mlir.binding import Binding, Handle, Role, address, context_of
+from ._mlir.hooks import Hooks, Reach
+from ._records import Bypass, BypassReason, EvictionCause, ScopeKind
+from ._rules import rule_for
+from ._scopes import ContextScope, PointScope, Scope, contexts, points, process, watched_modules
+from ._stores import REENTRANT
+from ._table import env_flag
+from ._threads import advance, current_contexts, local
+
+MAX_IDLE_CONTEXTS = 4
+MAX_LOOSE_POINTS = 16
+
+DISABLED = Bypass(BypassReason.DISABLED, "caching is turned off")
+EDITING = Bypass(BypassReason.EDITING, "called while a pass, rewrite or other edit was running")
+
+_CLOSED, _INVALIDATED = EvictionCause.SCOPE_CLOSED, EvictionCause.INVALIDATED
+_DISABLED_BY_ENVIRONMENT = env_flag("IRCACHE_DISABLE")
+_being_edited: list[int] = []  # A driver's callbacks may run on MLIR's own threads.
+
+
+def is_disabled() -> bool:
+    return _DISABLED_BY_ENVIRONMENT or local.thread.disabled > 0
+
+
+def locate(
+    kind: ScopeKind, binding: Binding | None, ip: Handle | None, context: Handle | None
+) -> tuple[Scope, bool] | Bypass:
+    """The narrowest scope that a call needs, and whether that holds until the next epoch.
+
+    `ip` and `context` are what the call was given, if anything.
+    """
+    thread = local.thread
+    if is_disabled():
+        return DISABLED
+    if thread.editing:
+        return EDITING
+    if guard.is_held():
+        return REENTRANT
+
+    is_stable = ip is None and context is None
+    if ip is not None:
+        known = points.get(id(ip))
+        context = (known and known.context) or context_of(ip)
+    else:
+        if context is not None:
+            binding = rule_for(type(context)).binding
+        place = thread.place(binding)
+        if place and (context is None or context is place.context):
+            context, is_stable = place.context, is_stable and place.is_watched
+            ip = None if kind == "context" else place.ip
+    if context is None:
+        return process, is_stable
+    if id(context) in _being_edited:
+        return EDITING
+
+    point = points.get(id(ip))
+    if point and not point.is_loose:
+        return point, is_stable
+    with guard:
+        scope: Scope = contexts.get(id(context)) or _open_context(context)
+        if ip is not None and kind != "context":
+            scope = _open_point(contexts[id(context)], ip)
+    return scope, is_stable
+
+
+def _open_context(context: Handle) -> ContextScope:
+    scope = ContextScope(context)
+    _close_idle_contexts(keep=MAX_IDLE_CONTEXTS)
+    return scope
+
+
+def _open_point(parent: ContextScope, ip: Handle) -> PointScope:
+    is_loose = not local.thread.has_entered(ip)
+    point = points.get(id(ip))
+    if point is None:
+        if is_loose:
+            _close_loose_points(parent, keep=MAX_LOOSE_POINTS - 1)
+        point = PointScope(parent, ip)
+    point.is_loose &= is_loose
+    return point
+
+
+def _close_loose_points(parent: ContextScope, keep: int) -> None:
+    for newer, point in enumerate([point for point in reversed(parent.points) if point.is_loose]):
+        if newer >= keep or point.is_abandoned():
+            point.close(_CLOSED)
+
+
+def _close_idle_contexts(keep: int) -> None:
+    if len(contexts) > keep:
+        current = current_contexts()
+        idle = [scope for key, scope in contexts.items() if key not in current]
+        for scope in idle[: max(len(idle) - keep, 0)]:
+            scope.close(_CLOSED)
+
+
+@guard.exclusive
+def _close_point(point: PointScope) -> None:
+    if not point.closed:
+        point.close(_CLOSED)
+
+
+@guard.exclusive
+def _leave_context(key: int) -> None:
+    if key in contexts and key not in current_contexts():
+        scope = contexts[key] = contexts.pop(key)
+        for point in scope.points.copy():
+            point.close(_CLOSED)
+        _close_idle_contexts(keep=MAX_IDLE_CONTEXTS)
+
+
+@guard.exclusive
+def _end_stale_entries(context: Handle | None, reach: Reach) -> None:
+    for scope in list(contexts.values()) if context is None else [contexts.get(id(context))]:
+        if scope is None:
+            continue
+        if reach is Reach.TYPES:
+            scope.close(_INVALIDATED)
+            continue
+        for point in scope.points:
+            point.empty(_INVALIDATED)
+        if reach is Reach.SYMBOLS:
+            for module in list(scope.modules.values()):
+                module.close(_INVALIDATED)
+
+
+@guard.exclusive
+def _sweep_loose_points(key: int) -> None:
+    if scope := contexts.get(key):
+        _close_loose_points(scope, keep=MAX_LOOSE_POINTS)
+
+
+@guard.exclusive
+def _module_died(key: int, root: int, reference: weakref.ref[Handle]) -> None:
+    if watched_modules.get(root) is reference:
+        del watched_modules[root]
+    if (scope := contexts.get(key)) and not sys.is_finalizing():
+        for module in [module for module in scope.modules.values() if module.root == root]:
+            module.close(_CLOSED)
+        _close_loose_points(scope, keep=0)
+        # An argument may have been one of its Values, and nothing can tell any more.
+        for point in scope.points:
+            point.empty(_INVALIDATED, only_keyed_on_ir=True)
+
+
+@guard.exclusive
+def _collect() -> None:
+    _close_idle_contexts(keep=0)
+    for scope in contexts.values():
+        _close_loose_points(scope, keep=MAX_LOOSE_POINTS)
+    guard.defer(_hashers.forget_unused)
+
+
+def _on_gc(phase: str, info: dict[str, int]) -> None:
+    # Handles hold their context through C++, so the collector cannot find these cycles itself.
+    if phase == "start" and info["generation"] == 2:
+        _collect()
+
+
+@guard.exclusive
+def _on_exit() -> None:
+    """Release every handle while the bindings still work."""
+    with contextlib.suppress(ValueError):
+        gc.callbacks.remove(_on_gc)
+    for scope in list(contexts.values()):
+        scope.close(_CLOSED)
+    watched_modules.clear()
+
+
+class _Observer:
+    def entered(self, binding: Binding, handle: Handle) -> None:
+        local.thread.push(binding, handle)
+
+    def exited(self, binding: Binding, handle: Handle) -> None:
+        thread = local.thread
+        left = thread.pop(binding)
+        if not contexts:
+            return
+        if (point := points.get(id(handle))) and not thread.has_entered(handle):
+            _close_point(point)
+        if left and not (thread.frames and thread.frames[-1][1].context is left.context):
+            _leave_context(id(left.context))
+
+    def module_made(self, module: Handle) -> None:
+        key, root = id(module.context), address(module.operation)
+        watched_modules[root] = weakref.ref(module, functools.partial(_module_died, key, root))
+        if key in contexts:
+            _sweep_loose_points(key)
+
+    def is_watching(self) -> bool:
+        return bool(contexts)
+
+    @contextlib.contextmanager
+    def editing(self, context: Handle | None, reach: Reach) -> Iterator[None]:
+        thread = local.thread
+        if thread.quiet:
+            yield
+            return
+        thread.editing += 1
+        _being_edited.append(id(context))
+        advance()
+        try:
+            _end_stale_entries(context, reach)
+            yield
+        finally:
+            thread.editing -= 1
+            _being_edited.remove(id(context))
+
+
+def invalidate(context: Handle | None = None) -> None:
+    """End the entries of `context`, or of every context, around an edit made from native code.
+
+    Call it before the edit where you can, so that handles are released while their IR is alive.
+    """
+    if context is not None and rule_for(type(context)).role is not Role.CONTEXT:
+        raise TypeError(f"context must be an MLIR Context or None, not {type(context).__name__}")
+    with _observer.editing(context, Reach.TYPES):
+        pass
+
+
+@contextlib.contextmanager
+def disabled() -> Iterator[None]:
+    """Make this thread's calls skip every cache. Entries stay as they are."""
+    thread = local.thread
+    thread.disabled += 1
+    advance()
+    try:
+        yield
+    finally:
+        thread.disabled -= 1
+
+
+_observer = _Observer()
+hooks = Hooks(_observer)
+hooks.install()
+gc.callbacks.append(_on_gc)
+atexit.register(_on_exit)

@@ -1,0 +1,176 @@
+"""One copy of MLIR's Python bindings, and the handles that it gives out."""
+
+import enum
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+# Each binding has its own classes, so no static type covers them.
+Handle: TypeAlias = Any
+
+MODULE_OPS = ("builtin.module", "gpu.module")
+
+
+class Role(enum.IntEnum):
+    """What a handle refers to. Those before `VALUE` live as long as their context."""
+
+    UNIQUED = 1
+    LOCATION = 2
+    CONTEXT = 3
+    CONTEXT_PART = 4
+    VALUE = 5
+    OPERATION = 6
+    IR_PART = 7
+
+
+_ROLES = {
+    **dict.fromkeys(("Type", "Attribute", "AffineExpr", "AffineMap", "IntegerSet"), Role.UNIQUED),
+    **dict.fromkeys(("Context", "_Context", "_BaseContext"), Role.CONTEXT),
+    **dict.fromkeys(
+        (
+            "AffineExprList",
+            "Dialect",
+            "DialectDescriptor",
+            "Dialects",
+            "IntegerSetConstraint",
+            "IntegerSetConstraintList",
+            "NamedAttribute",
+            "ShapedTypeComponents",
+        ),
+        Role.CONTEXT_PART,
+    ),
+    "Location": Role.LOCATION,
+    "Value": Role.VALUE,
+    "_OperationBase": Role.OPERATION,
+}
+# Any other class of a binding is taken to point into IR.
+_PLAIN = ("DialectRegistry", "MLIRError", "ThreadPool", "TypeID")
+
+
+class HandleClass(NamedTuple):
+    """What is known of a class of handles."""
+
+    binding: "Binding"
+    role: Role
+    base: Any
+    context_of: Callable[[Handle], Handle] | None
+
+
+class Binding:
+    """Stands for one native `ir` module."""
+
+    def __init__(self, ir: ModuleType) -> None:
+        self.ir: Any = ir
+        # The native class. `ir.Context` becomes a Python subclass of it as the package loads.
+        context = getattr(ir, "_BaseContext", None) or ir.Context
+        self.Context: Any = next(c for c in reversed(context.__mro__) if "__enter__" in vars(c))
+        self._is_pybind11 = type(ir.Value).__name__ == "pybind11_type"
+
+    def sibling(self, name: str) -> Any:
+        """The native module beside `ir`, such as `passmanager`, or None."""
+        return sys.modules.get(f"{self.ir.__name__.rpartition('.')[0]}.{name}")
+
+    def current_ip(self) -> Handle | None:
+        try:
+            return self.ir.InsertionPoint.current
+        except ValueError:
+            return None
+
+    def context_getter(self, role: Role, base: Any) -> Callable[[Handle], Handle] | None:
+        """Read through the base class, since a DSL's subclass may override any property."""
+        if role is Role.CONTEXT:
+            return lambda context: context
+        if role is Role.VALUE and self._is_pybind11:
+            # There `Value.context` raises TypeError.
+            type_of = vars(base)["type"].fget
+            return lambda value: type_of(value).context
+        if base in (self.ir.Block, self.ir.Region):
+            return lambda part: part.owner.context
+        if base is self.ir.InsertionPoint:
+            return lambda ip: ip.block.owner.context
+        return getattr(vars(base).get("context"), "fget", None)
+
+
+bindings: dict[str, Binding] = {}
+
+
+def discover() -> list[Binding]:
+    """Add the bindings that have been imported to `bindings`, and return them all."""
+    for name, module in sys.modules.copy().items():
+        if name.endswith("_mlir.ir") and name not in bindings and _native_name(module) == name:
+            bindings.setdefault(name, Binding(module))
+    return list(bindings.values())
+
+
+def binding_of(ir: object) -> Binding | None:
+    """The binding whose public or native `ir` module this is."""
+    discover()
+    return bindings.get(_native_name(ir)) if isinstance(ir, ModuleType) else None
+
+
+def _native_name(module: object) -> str:
+    if not hasattr(module, "InsertionPoint"):
+        return ""
+    return getattr(getattr(module, "Value", None), "__module__", "")
+
+
+def classify(cls: type) -> HandleClass | None:
+    """Say what instances of `cls` refer to, or None if they are no handles."""
+    for base in reversed(cls.__mro__):
+        module = vars(base).get("__module__")
+        if isinstance(module, str) and (binding := bindings.get(module)):
+            if base.__name__ in _PLAIN or hasattr(base, "__members__"):
+                return None
+            role = _ROLES.get(base.__name__, Role.IR_PART)
+            return HandleClass(binding, role, base, binding.context_getter(role, base))
+    return None
+
+
+def context_of(handle: object) -> Handle | None:
+    """The context of a live handle. None for other objects, and for handles that do not tell."""
+    known = classify(type(handle))
+    return known.context_of(handle) if known and known.context_of else None
+
+
+def ancestors(op: Handle) -> list[Handle]:
+    """`op` and the operations around it, innermost first."""
+    chain = []
+    while op is not None:
+        chain.append(op.operation)
+        try:
+            op = op.operation.parent
+        except ValueError:  # Detached.
+            break
+    return chain
+
+
+def is_detached(op: Handle) -> bool:
+    try:
+        _ = op.operation.parent
+    except ValueError:
+        return True
+    return False
+
+
+def address(op: Handle) -> int:
+    """Where a live operation is. Its hash will not do: some bindings hash the Python object."""
+    return _capsule_reader()(op.operation._CAPIPtr)
+
+
+@functools.cache
+def _capsule_reader() -> Callable[[object], int]:
+    from ctypes import PYFUNCTYPE, c_char_p, c_void_p, py_object, pythonapi
+
+    name = PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", pythonapi))
+    pointer = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
+    return lambda capsule: pointer(capsule, name(capsule))
+
+
+def scratch_block(ir: Any, context: Handle) -> Handle:
+    """A block outside every module. It is freed, with all in it, when its last handle is."""
+    holder = ir.Operation.create(
+        "builtin.module", regions=1, loc=ir.Location.unknown(context), ip=False
+    )
+    return holder.regions[0].blocks.append()

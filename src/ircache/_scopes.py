@@ -1,0 +1,193 @@
+"""Where entries live: the scopes, and each function's store in them.
+
+Only `_lifetimes` decides when they end. Whatever changes a scope here needs the guard.
+"""
+
+import sys
+import weakref
+from collections.abc import Callable
+
+from . import _threads
+from ._guard import guard
+from ._mlir.binding import MODULE_OPS, Handle, address, ancestors
+from ._records import EvictionCause, ScopeKind
+from ._stores import Store
+
+contexts: dict[int, "ContextScope"] = {}  # By `id`, the least recently left first.
+points: dict[int, "PointScope"] = {}  # By `id` of the InsertionPoint.
+# The top operations of the live Modules, by address. Their end is heard of.
+watched_modules: dict[int, weakref.ref[Handle]] = {}
+
+
+class Scope:
+    """The process-wide scope, and the base of the others."""
+
+    kind: ScopeKind = "process"
+
+    def __init__(self, context: Handle | None) -> None:
+        self.context = context
+        self.closed = False
+        # Weak, so that a dropped function takes its entries along.
+        self.tenants: dict[int, weakref.ref[Stores]] = {}
+
+    def empty(self, cause: EvictionCause, *, only_keyed_on_ir: bool = False) -> None:
+        for reference in list(self.tenants.values()):
+            stores = reference()
+            if stores and (not only_keyed_on_ir or stores.by_scope[self].table.keyed_on_ir):
+                stores.leave(self, cause)
+
+    def close(self, cause: EvictionCause) -> None:
+        self.closed = True
+        self.empty(cause)
+        _release_later(self.context)
+        self.context = None
+        _threads.advance()
+
+    def narrow(self, kind: ScopeKind, *, lasting: bool = False) -> "Scope":
+        """The scope that a call made here uses, if its function declares `kind`."""
+        return self
+
+
+def _release_later(handle: Handle) -> None:
+    """Let go of `handle` outside the lock, and after the entries that point into it."""
+    guard.defer(lambda: handle)
+
+
+process = Scope(None)
+
+
+class ContextScope(Scope):
+    kind = "context"
+
+    def __init__(self, context: Handle) -> None:
+        super().__init__(context)
+        self.points: list[PointScope] = []
+        self.modules: dict[tuple[int, bool], ModuleScope] = {}
+        contexts[id(context)] = self
+
+    def close(self, cause: EvictionCause) -> None:
+        for scope in [*self.modules.values(), *self.points]:
+            scope.close(cause)
+        del contexts[id(self.context)]
+        super().close(cause)
+
+
+class PointScope(Scope):
+    """Holds its InsertionPoint, which holds the Module if its block is the module's body."""
+
+    kind = "insertion_point"
+
+    def __init__(self, parent: ContextScope, ip: Handle) -> None:
+        super().__init__(parent.context)
+        self.parent = parent
+        self.ip = ip
+        # No `with` that the hooks saw has it open, so its exit may never be heard of.
+        self.is_loose = True
+        self._modules: dict[bool, ModuleScope] = {}
+        self.anchored: set[ModuleScope] = set()
+        points[id(ip)] = self
+        parent.points.append(self)
+
+    def is_abandoned(self) -> bool:
+        """Whether no call can come here again."""
+        return sys.getrefcount(self.ip) <= 2  # This scope, and this call's argument.
+
+    def close(self, cause: EvictionCause) -> None:
+        for module in list(self.anchored):
+            module.close(cause)
+        self.parent.points.remove(self)
+        del points[id(self.ip)]
+        super().close(cause)
+        _release_later(self.ip)
+        self.ip = None
+
+    def narrow(self, kind: ScopeKind, *, lasting: bool = False) -> Scope:
+        if kind != "module":
+            return self.parent if kind == "context" else self
+        module = self._modules.get(lasting)
+        if module is None or module.closed:
+            chain = ancestors(self.ip.block.owner)
+            op = next((op for op in chain if op.name in MODULE_OPS), None)
+            if op is None:
+                return self
+            name, root = (address(op), lasting), address(chain[-1])
+            module = self.parent.modules.get(name) or ModuleScope(
+                self.parent, name, root, self._anchor(root, lasting)
+            )
+            self._modules[lasting] = module
+        return module
+
+    def _anchor(self, root: int, lasting: bool) -> "PointScope | None":
+        """The outermost open `with` until whose end the module is alive, or heard to die."""
+        if lasting and root in watched_modules:
+            return None
+        for ip in _threads.local.thread.entered_ips(self.context):
+            if root in watched_modules or address(ancestors(ip.block.owner)[-1]) == root:
+                anchor = points.get(id(ip)) or PointScope(self.parent, ip)
+                anchor.is_loose = False
+                return anchor
+        return self
+
+
+class ModuleScope(Scope):
+    """Holds no handle into its module.
+
+    A lasting one is for entries that hold none either. It outlives `with` blocks where it can.
+    """
+
+    kind = "module"
+
+    def __init__(
+        self, parent: ContextScope, name: tuple[int, bool], root: int, anchor: PointScope | None
+    ) -> None:
+        super().__init__(parent.context)
+        self.address, self.root = name[0], root
+        self.symbols: set[str] | None = None  # Filled in by the first outlined function.
+        self._parent, self._name, self._anchor = parent, name, anchor
+        parent.modules[name] = self
+        if anchor:
+            anchor.anchored.add(self)
+
+    def close(self, cause: EvictionCause) -> None:
+        del self._parent.modules[self._name]
+        if self._anchor:
+            self._anchor.anchored.remove(self)
+            self._anchor = None
+        super().close(cause)
+
+
+class Stores:
+    """One function's stores. They close when it is dropped, and then `on_drop` is called."""
+
+    def __init__(self, make: Callable[[ScopeKind], Store], on_drop: Callable[[], None]) -> None:
+        self.by_scope: dict[Scope, Store] = {}
+        self._make = make
+        self._on_drop = on_drop
+
+    def open(self, scope: Scope) -> Store:
+        store = self.by_scope.get(scope)
+        if store is None:
+            store = self.by_scope[scope] = self._make(scope.kind)
+            scope.tenants[id(self)] = weakref.ref(self)
+        return store
+
+    def leave(self, scope: Scope, cause: EvictionCause) -> None:
+        scope.tenants.pop(id(self), None)
+        self.by_scope.pop(scope).close(cause)
+        _threads.advance()
+
+    def live(self) -> list[Store]:
+        stores = list(self.by_scope.copy().values())
+        for store in stores:
+            store.expire()
+        return stores
+
+    @guard.exclusive
+    def clear(self, cause: EvictionCause) -> None:
+        for scope in list(self.by_scope):
+            self.leave(scope, cause)
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self.clear(EvictionCause.COLLECTED)
+            self._on_drop()

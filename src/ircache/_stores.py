@@ -1,0 +1,211 @@
+"""One function's entries in one scope, and the policies that evict them."""
+
+import functools
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
+
+from ._guard import guard
+from ._keys import Key, Weak
+from ._metrics import Metrics, OnEvict, publish_evictions
+from ._records import Bypass, BypassReason, EvictionCause, ScopeKind
+from ._rules import rule_for
+from ._table import Entry, Table
+
+if TYPE_CHECKING:
+    import cachetools
+
+Factory: TypeAlias = Callable[[], "cachetools.Cache[Any, Any]"]
+
+MISSING: Any = object()
+REENTRANT = Bypass(BypassReason.REENTRANT, "called while ircache was changing its own state")
+
+
+class Store:
+    """Evicts the least recently used entry. Methods with an underscore need the guard."""
+
+    def __init__(
+        self, metrics: Metrics, on_evict: OnEvict | None, scope: ScopeKind, *, maxsize: int | None
+    ) -> None:
+        self.table = Table()
+        self.scope = scope
+        self._metrics = metrics
+        self._on_evict = on_evict
+        self._maxsize = maxsize
+
+    def find(self, key: Key) -> Entry | None:
+        """Look without using."""
+        return _match(key, self.table.candidates(key.tokens))
+
+    def get(self, key: Key) -> Any:
+        """The result for `key`, or MISSING."""
+        for entry in self.table.candidates(key.tokens):
+            # Matching may run a user's `==`, which may remove the entry.
+            if (not entry.objects or key.matches(entry.objects)) and self.table.touch(entry):
+                entry.hits += 1
+                return entry.result
+        return MISSING
+
+    def put(self, key: Key, result: Any, arguments: Iterable[Any]) -> Bypass | None:
+        """Store a result, unless the body or another thread has stored one meanwhile."""
+        if guard.is_held():
+            return REENTRANT
+        rivals = self.table.candidates(key.tokens)
+        if rivals and _match(key, rivals):
+            return None
+        with guard:
+            if self.table.closed or not set(rivals).issuperset(self.table.candidates(key.tokens)):
+                return None
+            self.table.keyed_on_ir |= key.holds_ir()
+            return self._add(Entry(key.tokens, tuple(key.objects), result), arguments)
+
+    def _add(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
+        self.table.add(entry)
+        while self._maxsize is not None and len(self.table) > self._maxsize:
+            self._evict([self.table.oldest()], EvictionCause.SIZE)
+        return None
+
+    def expire(self) -> None:
+        """Evict the entries whose time is up."""
+
+    def close(self, cause: EvictionCause) -> None:
+        """Evict everything, for good. Needs the guard."""
+        self.table.closed = True
+        self._report(self.table.clear(), cause)
+
+    def _evict(self, entries: Iterable[Entry | None], cause: EvictionCause) -> None:
+        self._report([entry for entry in entries if entry and self.table.remove(entry)], cause)
+
+    def _report(self, entries: list[Entry], cause: EvictionCause) -> None:
+        if entries:
+            self._metrics.evictions[cause] += len(entries)
+            event = (self._metrics.name, self.scope, cause, entries, self._on_evict)
+            guard.defer(functools.partial(publish_evictions, *event))
+
+
+def _match(key: Key, entries: Iterable[Entry]) -> Entry | None:
+    return next((entry for entry in entries if key.matches(entry.objects)), None)
+
+
+class WeakStore(Store):
+    """Also evicts an entry when one of its arguments, or its result, is collected."""
+
+    def __init__(self, *args: Any, maxsize: int | None, weak: Literal["keys", "values"]) -> None:
+        super().__init__(*args, maxsize=maxsize)
+        self._weak = weak
+        self._watchers: dict[Entry, list[weakref.ref[Any]]] = {}
+
+    def get(self, key: Key) -> Any:
+        result = super().get(key)
+        if type(result) is Weak and (result := result()) is None:
+            return MISSING
+        return result
+
+    def _add(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
+        referents = [entry.result] if self._weak == "values" else arguments
+        weak = {id(obj): obj for obj in referents if _can_hold_weakly(obj)}
+
+        def weaken(obj: object) -> object:
+            return Weak(obj) if id(obj) in weak else obj
+
+        if self._weak == "values":
+            entry = Entry(entry.tokens, entry.objects, weaken(entry.result))
+        else:
+            entry = Entry(entry.tokens, tuple(map(weaken, entry.objects)), entry.result)
+        # Through a weak reference, or the callbacks would tie this store into a cycle.
+        callback = functools.partial(_collected, weakref.ref(self), entry)
+        self._watchers[entry] = [weakref.ref(obj, callback) for obj in weak.values()]
+        return super()._add(entry, arguments)
+
+    def _report(self, entries: list[Entry], cause: EvictionCause) -> None:
+        for entry in entries:
+            del self._watchers[entry]
+        super()._report(entries, cause)
+
+
+def _can_hold_weakly(obj: object) -> bool:
+    # Some bindings' handles take weak references, but a handle's life says nothing of its IR's.
+    return type(obj).__weakrefoffset__ != 0 and rule_for(type(obj)).role is None
+
+
+@guard.exclusive
+def _collected(store: weakref.ref[WeakStore], entry: Entry, _: object) -> None:
+    if (alive := store()) is not None:
+        alive._evict([entry], EvictionCause.COLLECTED)
+
+
+class PolicyStore(Store):
+    """Lets a cachetools cache choose what to evict.
+
+    The policy is keyed by Entry, so it never hashes or compares an argument.
+    """
+
+    def __init__(self, *args: Any, factory: Factory) -> None:
+        super().__init__(*args, maxsize=None)
+        self._policy = cast(Any, factory())
+        # cachetools evicts through these two, and has no other way to tell of it.
+        self._policy.popitem = self._popitem
+        self._is_timed = hasattr(self._policy, "expire")
+        if self._is_timed:
+            self._policy.expire = self._expire
+
+    def _popitem(self) -> tuple[Entry, Any]:
+        entry, result = type(self._policy).popitem(self._policy)
+        self._evict([entry], EvictionCause.SIZE)
+        return entry, result
+
+    def _expire(self, *args: Any, **kwargs: Any) -> list[tuple[Entry, Any]]:
+        expired = list(type(self._policy).expire(self._policy, *args, **kwargs) or ())
+        self._evict([entry for entry, _ in expired], EvictionCause.EXPIRED)
+        return expired
+
+    def find(self, key: Key) -> Entry | None:
+        self.expire()
+        return super().find(key)
+
+    def get(self, key: Key) -> Any:
+        entry = None if guard.is_held() else super().find(key)
+        if entry is None:
+            return MISSING
+        with guard:
+            if self.table.closed:
+                return MISSING
+            if entry not in self._policy:
+                self._expire_all()
+                self._evict([entry], self._silent_cause())
+                return MISSING
+            self._policy.get(entry)
+            self.table.touch(entry)
+            entry.hits += 1
+        return entry.result
+
+    def _add(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
+        try:
+            self._policy[entry] = entry.result
+        except ValueError as error:
+            return Bypass(BypassReason.TOO_LARGE, f"the policy refused the result: {error}")
+        self.table.add(entry)
+        if len(self._policy) < len(self.table):
+            gone = [other for other in self.table.entries() if other not in self._policy]
+            self._evict(gone, self._silent_cause())
+        return None
+
+    def _silent_cause(self) -> EvictionCause:
+        """For entries that a policy dropped, or never took, without telling."""
+        return EvictionCause.EXPIRED if self._is_timed else EvictionCause.SIZE
+
+    @guard.exclusive
+    def expire(self) -> None:
+        self._expire_all()
+
+    def _expire_all(self) -> None:
+        if self._is_timed and not self.table.closed:
+            self._policy.expire()
+
+    def close(self, cause: EvictionCause) -> None:
+        policy, self._policy = self._policy, None
+        # It has references to itself, so without this it would hold results until a collection.
+        del policy.popitem
+        vars(policy).pop("expire", None)
+        guard.defer(policy.clear)
+        super().close(cause)

@@ -1,0 +1,104 @@
+"""The structures on the hot path. `_c/table.c` has a twin of each, used where it was built."""
+
+import os
+import time
+from collections import OrderedDict
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+
+def env_flag(name: str) -> bool:
+    return os.environ.get(name, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def _load_speedups() -> ModuleType | None:
+    if env_flag("IRCACHE_PURE_PYTHON"):
+        return None
+    try:
+        return __import__("_speedups", globals(), level=1)
+    except ImportError:
+        return None
+
+
+speedups = _load_speedups()
+
+
+class Counters:
+    """The counts that hits and misses touch. Under the GIL, `+=` on a slot cannot be split."""
+
+    __slots__ = ("body_seconds", "hits", "misses", "size_evictions")
+
+    def __init__(self) -> None:
+        self.hits = self.misses = self.size_evictions = 0
+        self.body_seconds = 0.0
+
+
+class Entry:
+    """A key, as `_keys` makes it, and its result. Entries compare by identity."""
+
+    __slots__ = ("born", "hits", "objects", "result", "tokens")
+
+    def __init__(self, tokens: tuple[Any, ...], objects: tuple[Any, ...], result: Any) -> None:
+        self.tokens = tokens
+        self.objects = objects
+        self.result = result
+        self.hits = 0
+        self.born = time.perf_counter()
+
+
+class Table:
+    """Entries by their tokens, and in order of use. No method runs a user's code."""
+
+    __slots__ = ("_by_tokens", "_order", "closed", "keyed_on_ir")
+
+    def __init__(self) -> None:
+        self._by_tokens: dict[tuple[Any, ...], tuple[Entry, ...]] = {}
+        self._order: OrderedDict[Entry, None] = OrderedDict()
+        self.closed = False
+        self.keyed_on_ir = False
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def candidates(self, tokens: tuple[Any, ...]) -> tuple[Entry, ...]:
+        return self._by_tokens.get(tokens, ())
+
+    def entries(self) -> list[Entry]:
+        """All entries, the least recently used first."""
+        return list(self._order)
+
+    def oldest(self) -> Entry | None:
+        for entry in self._order:  # Unlike `next(iter())`, no other thread can come between.
+            return entry
+        return None
+
+    def touch(self, entry: Entry) -> bool:
+        """Mark `entry` as just used, if it is still here."""
+        try:
+            self._order.move_to_end(entry)
+        except KeyError:
+            return False
+        return True
+
+    def add(self, entry: Entry) -> None:
+        self._by_tokens[entry.tokens] = (entry, *self.candidates(entry.tokens))
+        self._order[entry] = None
+
+    def remove(self, entry: Entry) -> bool:
+        """Take `entry` out, if it is still here."""
+        if entry not in self._order:
+            return False
+        del self._order[entry]
+        others = self._by_tokens.pop(entry.tokens)
+        if len(others) > 1:
+            self._by_tokens[entry.tokens] = tuple(other for other in others if other is not entry)
+        return True
+
+    def clear(self) -> list[Entry]:
+        """Take out and return all entries."""
+        order, self._order, self._by_tokens = self._order, OrderedDict(), {}
+        return list(order)
+
+
+if speedups and not TYPE_CHECKING:
+    Counters, Entry, Table = speedups.Counters, speedups.Entry, speedups.Table
