@@ -30,7 +30,7 @@ def check_result(
 ) -> Bypass | None:
     """Raises TypeError if the declared scope could never hold `result`."""
     bypass = None
-    for obj, rule, depth in _walk(result, 0 if scope.kind == "insertion_point" else _OBJECT_DEPTH):
+    for obj, rule, depth in walk(result, 0 if scope.kind == "insertion_point" else _OBJECT_DEPTH):
         if rule.role and rule.role >= Role.VALUE and declared != "insertion_point":
             needed = "module" if _is_symbol(obj, rule) else "insertion_point"
             if needed != declared:
@@ -90,7 +90,7 @@ def _is_symbol(handle: Any, rule: Rule) -> bool:
     )
 
 
-def _walk(result: object, max_depth: int) -> Iterator[tuple[Any, Rule, int]]:
+def walk(result: object, max_depth: int = _OBJECT_DEPTH) -> Iterator[tuple[Any, Rule, int]]:
     """All that `result` holds, through containers and through `max_depth` other objects."""
     seen = set()
     queue: list[tuple[Any, int]] = [(result, 0)]

@@ -98,7 +98,7 @@ class Cache:
         if isinstance(found, Bypass):
             return found
         home, is_stable = found
-        site = self._site_at(home)
+        site = self.site_at(home)
         if site and is_stable:
             self._last = now, get_ident(), site
         return site or _ENDED
@@ -111,7 +111,7 @@ class Cache:
         holds_values = self.options.scope == site.scope.kind == "insertion_point"
         return site, site.store.table, site.scope.context, holds_values
 
-    def _site_at(self, home: Scope) -> Site | None:
+    def site_at(self, home: Scope) -> Site | None:
         with guard:
             if home.closed:
                 return None
@@ -135,6 +135,10 @@ class Cache:
             return Bypass(BypassReason.UNKEYABLE, f"{self.label(error.position)} {error}")
         except Exception as error:
             return Bypass(BypassReason.UNKEYABLE, f"key= raised {type(error).__name__}")
+
+    def preview(self, args: Args, kwargs: Kwargs, context: Handle | None) -> Key | Bypass:
+        """The key that a call in `context` would have."""
+        return self.key(args, kwargs, *self.arguments.split(args, kwargs)[:2])
 
     def label(self, position: int | str) -> str:
         return "the result of key=" if self.options.key else self.arguments.label(position)
@@ -175,7 +179,7 @@ class Cache:
         split = self.arguments.split(args, kwargs)
         if site.store.table.closed:
             # The result is as new as the edit, but a Value among the arguments may be gone.
-            if key.holds_ir() or not (renewed := self._site_at(site.home)):
+            if key.holds_ir() or not (renewed := self.site_at(site.home)):
                 return _ENDED
             site = renewed
         if key.can_change or self.options.key:

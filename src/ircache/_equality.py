@@ -4,8 +4,9 @@ import math
 import operator
 from typing import Any
 
-from ._mlir.binding import Role, scratch_block
+from ._mlir.binding import Role
 from ._rules import Kind, pairs, rule_for, state_of
+from ._scratch import scratch
 from ._threads import local
 
 # How many of an ordinary object's parts are looked at, on every call.
@@ -51,18 +52,15 @@ def confirm(mine: Any, theirs: Any) -> bool:
     if place is None or place.ip is None:
         return _is_true(mine, theirs)
 
-    # Whatever `==` emits lands in a block that is then thrown away.
-    ir = place.binding.ir
     states = [(vars(obj), vars(obj).copy()) for obj in (mine, theirs) if type(obj).__dictoffset__]
-    block = scratch_block(ir, place.context)
-    with ir.InsertionPoint(block):
+    with scratch(place.binding.ir, place.context) as block:
         equal = _is_true(mine, theirs)
-    if len(block.operations) == 0:
-        return equal
-    for state, before in states:  # It may have kept what it emitted.
-        state.clear()
-        state.update(before)
-    rule.equal = operator.is_
+        if len(block.operations) == 0:
+            return equal
+        for state, before in states:  # They may have kept what `==` emitted.
+            state.clear()
+            state.update(before)
+    rule.equal = operator.is_  # Never ask this class again.
     return False
 
 

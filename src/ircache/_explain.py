@@ -17,7 +17,7 @@ def explain(cache: Cache, args: Args, kwargs: Kwargs) -> Explanation:
     found = _lifetimes.locate(options.scope, options.binding, split.ip, split.context)
     if isinstance(found, Bypass):
         return _bypass(found)
-    key = cache.key(args, kwargs, split.args, split.kwargs)
+    key = cache.preview(args, kwargs, found[0].context)
     if isinstance(key, Bypass):
         return _bypass(key)
     with guard:

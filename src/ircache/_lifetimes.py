@@ -190,7 +190,8 @@ class _Observer:
             return
         if (point := points.get(id(handle))) and not thread.has_entered(handle):
             _close_point(point)
-        if left and not (thread.frames and thread.frames[-1][1].context is left.context):
+        stays = left is None or (thread.frames and thread.frames[-1][1].context is left.context)
+        if left and not (stays or thread.quiet):
             _leave_context(id(left.context))
 
     def module_made(self, module: Handle) -> None:

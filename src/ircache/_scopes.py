@@ -142,7 +142,7 @@ class ModuleScope(Scope):
     ) -> None:
         super().__init__(parent.context)
         self.address, self.root = name[0], root
-        self.symbols: set[str] | None = None  # Filled in by the first outlined function.
+        self.symbols: dict[str, str | None] = {}  # Kept by `outline`.
         self._parent, self._name, self._anchor = parent, name, anchor
         parent.modules[name] = self
         if anchor:

@@ -1,9 +1,7 @@
 """Where each thread is building: its open `with` blocks, as the hooks report them."""
 
-import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
 
 from ._mlir.binding import Binding, Handle, bindings
 
@@ -125,14 +123,3 @@ def current_contexts() -> set[int | None]:
             if thread is not here or thread.frames:
                 found.add(thread.unwatched_context)
     return found
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Let ircache edit IR that only it has seen, without ending anyone's entries."""
-    thread = local.thread
-    thread.quiet += 1
-    try:
-        yield
-    finally:
-        thread.quiet -= 1

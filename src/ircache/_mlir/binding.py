@@ -166,11 +166,3 @@ def _capsule_reader() -> Callable[[object], int]:
     name = PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", pythonapi))
     pointer = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
     return lambda capsule: pointer(capsule, name(capsule))
-
-
-def scratch_block(ir: Any, context: Handle) -> Handle:
-    """A block outside every module. It is freed, with all in it, when its last handle is."""
-    holder = ir.Operation.create(
-        "builtin.module", regions=1, loc=ir.Location.unknown(context), ip=False
-    )
-    return holder.regions[0].blocks.append()

@@ -11,8 +11,8 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ircache._names import short_name
-from ircache.integrations._extras import require
+from .._names import short_name
+from ._extras import require
 
 __all__ = ["install"]
 
