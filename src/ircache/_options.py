@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import numbers
 import operator
 from collections.abc import Callable, Iterable
 from types import ModuleType
@@ -70,11 +71,9 @@ def check_maxsize(maxsize: Any) -> int | None:
 def check_ttl(ttl: Any, timer: Any) -> None:
     if not callable(timer):
         raise TypeError(f"timer must be a callable, not {type(timer).__name__}")
-    try:
-        is_positive = ttl > ttl * 0
-    except TypeError:
-        raise TypeError(f"ttl must be a number, not {type(ttl).__name__}") from None
-    if not (is_positive or ttl == float("inf")):
+    if not isinstance(ttl, numbers.Real):
+        raise TypeError(f"ttl must be a number, in the timer's unit, not {type(ttl).__name__}")
+    if not float(ttl) > 0:
         raise ValueError(f"ttl must be above zero, not {ttl!r}")
 
 

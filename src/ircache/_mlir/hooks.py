@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, Protocol
 
 from .binding import Binding, Handle, context_of, discover
@@ -110,6 +110,8 @@ class Hooks:
         self._observer = observer
         self._done: set[str] = set()
         self._lock = threading.RLock()
+        # An integration may vouch that an edit, made from some frame, touches nothing cached.
+        self.exemptions: list[Callable[[FrameType, Reach], bool]] = []
 
     def install(self) -> None:
         sys.meta_path.insert(0, AfterImport(_is_native, lambda _: self.scan()))
@@ -162,6 +164,9 @@ class Hooks:
                 context, actual = _target(path, reach, [*args, *kwargs.values()])
             except (LookupError, RuntimeError, TypeError, ValueError):
                 # A bad call or a dead handle. The binding has the better message.
+                return original(*args, **kwargs)
+            caller = sys._getframe().f_back
+            if caller and any(is_exempt(caller, actual) for is_exempt in self.exemptions):
                 return original(*args, **kwargs)
             with observer.editing(context, actual):
                 return original(*args, **kwargs)

@@ -6,10 +6,12 @@ import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from .._decorators import lru_cache_ir
+from .._lifetimes import hooks
+from .._mlir.hooks import Reach
 from .._mlir.imports import AfterImport
 from .._rules import register_key
 from ._extras import require
@@ -19,7 +21,8 @@ __all__ = ["install"]
 _DECORATOR = "cutlass._mlir_helpers.lru_cache_ir"
 _LOCATIONS = "cutlass._mlir_helpers.op"
 _SCALARS = "cutlass.base_dsl.typing"
-# What each of those modules must define. Its source is checked before anything is imported.
+_CONTROL_FLOW = "cutlass.cutlass_dsl.cutlass_ast_decorators"
+# What these modules must define. Its source is checked before anything is imported.
 _LAYOUT = {
     _DECORATOR: "lru_cache_ir",
     _LOCATIONS: "_FRAMEWORK_MODULE_PREFIXES",
@@ -51,6 +54,7 @@ def install(*, share_locations: bool = False) -> None:
     _check_layout()
     _installed_with = bool(share_locations)
     sys.meta_path.insert(0, AfterImport(_LAYOUT.__contains__, _patch))
+    hooks.exemptions.append(_is_part_of_building)
 
 
 def _check_layout() -> None:
@@ -89,6 +93,21 @@ def _patch(module: ModuleType) -> None:
         namespace["_FRAMEWORK_MODULE_PREFIXES"] += ("ircache",)
     else:
         register_key(namespace["Numeric"], _scalar_key)
+
+
+def _is_part_of_building(frame: FrameType, reach: Reach) -> bool:
+    """Whether CuTe DSL itself is finishing an op that it has just made, outside any cache.
+
+    It adds attributes to new ops, and moves a conditional expression's arms into place.
+    """
+    while frame.f_back and _module_of(frame).startswith("cutlass._mlir."):  # Generated setters.
+        frame = frame.f_back
+    module = _module_of(frame)
+    return module == _CONTROL_FLOW or (reach is Reach.VALUES and module.startswith("cutlass."))
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
 
 
 def _scalar_key(scalar: Any) -> object:

@@ -1,0 +1,73 @@
+"""Chooses the binding under test. One that is asked for and missing fails the run."""
+
+import gc
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ircache
+
+BINDINGS = ("iree", "upstream", "jax", "cute")
+
+settings.register_profile(
+    "ircache",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("ircache")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--binding", choices=BINDINGS, default="iree", help="the binding under test")
+    parser.addoption("--second-binding", choices=BINDINGS, help="also test two in one process")
+    parser.addoption("--numba", action="store_true", help="also test the Numba integration")
+
+
+def pytest_configure(config):
+    # Through the environment, so that subprocesses test the same.
+    os.environ["IRCACHE_TEST_BINDING"] = config.option.binding
+    os.environ["IRCACHE_TEST_SECOND_BINDING"] = config.option.second_binding or ""
+
+
+def pytest_ignore_collect(collection_path, config):
+    wanted = {
+        "cute_integration": config.option.binding == "cute",
+        "jax_integration": config.option.binding == "jax",
+        "numba_integration": config.option.numba,
+        "test_two_bindings.py": config.option.second_binding,
+        "test_execution.py": config.option.binding in ("iree", "upstream"),
+    }
+    return None if wanted.get(collection_path.name, True) else True
+
+
+def pytest_report_header(config):
+    implementation = "C accelerator" if ircache._table.speedups else "pure Python"
+    return f"ircache: {implementation}, on {config.option.binding}"
+
+
+@pytest.fixture
+def module():
+    """A new module, in a new context, with the insertion point in its body."""
+    from support import building
+
+    with building() as module:
+        yield module
+
+
+@pytest.fixture(params=["lru", "ttl", "weak_keys", "weak_values", "lfu"])
+def cache(request):
+    """A decorator factory for each policy."""
+    from support import POLICIES
+
+    return POLICIES[request.param]
+
+
+@pytest.fixture
+def events():
+    seen = []
+    gc.collect()  # So that other tests' leftovers raise no event here.
+    with ircache.subscribe(seen.append):
+        yield seen
