@@ -95,7 +95,8 @@ def use(*values):
 
 def region(name="test.region"):
     """Emit an op with one block, and return the block."""
-    return ir.Operation.create(name, regions=1).regions[0].blocks.append()
+    # MLIR takes an unknown op with a single region for a possible symbol table.
+    return ir.Operation.create(name, regions=2).regions[0].blocks.append()
 
 
 def submodule(name, kind="builtin.module"):

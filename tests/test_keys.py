@@ -1,6 +1,7 @@
 """Two calls share an entry only if they would build the same IR."""
 
 import collections
+import contextlib
 import dataclasses
 import enum
 import gc
@@ -16,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import Scalar, Thing, Wrapped, constant, counts, i32, ir, ops
 
-from ircache import lru_cache_ir, register_key
+from ircache import lru_cache_ir, register_key, subscribe
 
 Pair = collections.namedtuple("Pair", "x y")
 Colour = enum.IntEnum("Colour", "RED")
@@ -189,8 +190,10 @@ calls = st.tuples(
 @given(st.lists(calls, min_size=2, max_size=12))
 def test_calls_share_an_entry_exactly_when_they_are_alike(calls):
     cached, seen = lru_cache_ir(None)(lambda *args, **kwargs: Thing()), {}
-    for args, kwargs in calls * 2:
-        result = cached(*args, **kwargs)
+    for index, (args, kwargs) in enumerate(calls * 3):
+        # A listener turns the accelerator off, so each implementation meets the other's keys.
+        with subscribe(id) if index % 3 == 1 else contextlib.nullcontext():
+            result = cached(*args, **kwargs)
         assert seen.setdefault(repr(exactly([args, kwargs])), result) is result
     assert len(set(seen.values())) == len(seen)
 

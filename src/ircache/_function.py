@@ -5,7 +5,7 @@ import time
 import weakref
 from collections.abc import Callable
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from . import _accelerator, _hashers
 from ._cache import Cache
@@ -17,10 +17,16 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 S = TypeVar("S")
+R_co = TypeVar("R_co", covariant=True)
+S_contra = TypeVar("S_contra", contravariant=True)
 
 functions: "weakref.WeakValueDictionary[int, CachedFunction[..., Any]]" = (
     weakref.WeakValueDictionary()
 )
+
+
+class _Takes(Protocol[S_contra, Q, R_co]):
+    def __call__(self, first: S_contra, /, *args: Q.args, **kwargs: Q.kwargs) -> R_co: ...
 
 
 class _PythonCallable:
@@ -108,16 +114,16 @@ class CachedFunction(_Callable, Generic[P, R]):
 
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
-        # A class method, a method, and then a static method or any access through the class.
+        # In order: a class method, access through the class, a method, a static method.
         @overload
         def __get__(
-            self: "CachedFunction[Concatenate[type[S], Q], R]", instance: S | None, owner: type[S]
+            self: _Takes[S, Q, R], instance: object, owner: S
         ) -> "CachedFunction[Q, R]": ...
         @overload
         def __get__(self, instance: None, owner: type | None = None) -> Self: ...
         @overload
         def __get__(
-            self: "CachedFunction[Concatenate[S, Q], R]", instance: S, owner: type | None = None
+            self: _Takes[S, Q, R], instance: S, owner: type | None = None
         ) -> "CachedFunction[Q, R]": ...
         @overload
         def __get__(self, instance: object, owner: type | None = None) -> Self: ...

@@ -65,7 +65,7 @@ class OutlineCache(Cache):
         self._attributes = attributes
         self._tracing = _Tracing()
         name = options.name or getattr(function, "__name__", type(function).__name__)
-        self._stem = short_name(identifier(name).strip("_") or "fn", _STEM_LIMIT)
+        self._stem = short_name(identifier(identifier(name).strip("_") or "fn"), _STEM_LIMIT)
 
     def call(self, args: Args, kwargs: Kwargs) -> Any:
         split = self.arguments.split(args, kwargs)

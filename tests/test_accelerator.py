@@ -1,0 +1,117 @@
+"""What the C code must survive. These hold for the Python implementation too."""
+
+import gc
+import sys
+import weakref
+
+import pytest
+from support import Thing, Wrapped, constant, i32
+
+import ircache
+from ircache import lru_cache_ir, register_key
+
+
+def test_no_reference_leaks_over_a_million_calls(module):
+    class Registered:
+        pass
+
+    register_key(Registered, lambda obj: (1, text))
+    thing, kind, value, text = Thing(), i32(), constant(1), "some text"
+    arguments = [thing, kind, Wrapped(value), text, 2.5, (text, [thing]), Registered(), -0.0]
+    results = [value, (kind, 1), thing, [value]]
+    hits = lru_cache_ir(ignore=("loc",))(lambda x, loc=None, ip=None: value)
+    misses = lru_cache_ir(2)(lambda x, n: results[n % 5])
+
+    def work(rounds):
+        for n in range(rounds):
+            for argument in arguments:
+                hits(argument, loc=thing, ip=None)
+            try:
+                misses(arguments[n % 8], n)
+            except IndexError:
+                hits(module)
+        hits.cache_clear(), misses.cache_clear()
+        gc.collect()
+        watched = [*arguments, *results, hits, misses, module.context]
+        return [sys.getrefcount(obj) for obj in watched], sys.getallocatedblocks()
+
+    references, blocks = work(1000)
+    rounds = 112_000 if ircache._table.speedups else 8_000
+    references_after, blocks_after = work(rounds)
+    assert references_after == references and blocks_after - blocks < 500
+
+
+@pytest.mark.parametrize("through", ["argument", "result", "closure"])
+def test_cycles_through_the_cache_are_collected(through):
+    def make():
+        thing = Thing()
+        body = {
+            "argument": lambda x: 0,
+            "result": lambda x: holder.pop(),
+            "closure": lambda x: thing and 0,
+        }[through]
+        holder = [thing]
+        thing.cached = lru_cache_ir(body)
+        thing.cached(thing if through == "argument" else 0)
+        return weakref.ref(thing)
+
+    reference = make()
+    gc.collect()
+    assert reference() is None
+
+
+@pytest.mark.parametrize("action", ["clear", "invalidate", "register", "mutate", "fill"])
+def test_reentry_while_a_key_is_made(module, action):
+    class Hostile:
+        pass
+
+    def key(obj):
+        if action == "clear":
+            cached.cache_clear()
+        elif action == "invalidate":
+            ircache.invalidate()
+        elif action == "register":
+            register_key(Hostile, key)
+        elif action == "mutate":
+            items.clear()
+            vars(wrapped).clear()
+        else:
+            [cached(n) for n in range(5)]
+        return 0
+
+    register_key(Hostile, key)
+    cached = lru_cache_ir(2)(lambda *args: len(args))
+    for _ in range(5):
+        wrapped = Wrapped(constant(1), Hostile())
+        wrapped.later = Thing()
+        items = [Thing(), Hostile(), Thing()]
+        assert cached(items, wrapped) == cached(wrapped, items) == 2
+        assert cached.cache_entries() is not None and cached.cache_info().currsize <= 2
+
+
+def test_an_interrupt_while_a_key_is_made_passes_through():
+    class Slow:
+        pass
+
+    def interrupt(obj):
+        raise KeyboardInterrupt
+
+    register_key(Slow, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        lru_cache_ir(id)(Slow())
+
+
+def test_more_classes_and_arguments_than_fit_the_fast_path():
+    cached = lru_cache_ir(None)(lambda *args: Thing())
+    things = [type("Many", (), {})() for _ in range(1500)]
+    results = [cached(thing) for thing in things]
+    assert results == [cached(thing) for thing in things]
+    for count in range(120, 140):
+        assert cached(*things[:count]) is cached(*things[:count])
+    assert cached.cache_info().currsize == 1520
+
+
+def test_runaway_recursion_is_an_error():
+    cached = lru_cache_ir(lambda n: cached(n + 1))
+    with pytest.raises(RecursionError):
+        cached(0)

@@ -1,0 +1,104 @@
+"""Prometheus and OpenTelemetry."""
+
+import gc
+import urllib.request
+
+import prometheus_client
+import pytest
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+from prometheus_client.parser import text_string_to_metric_families
+from support import script
+
+from ircache import lru_cache_ir
+from ircache.integrations import opentelemetry, prometheus
+
+
+def scrape_prometheus():
+    registry = prometheus_client.CollectorRegistry()
+    prometheus.install(registry)
+    prometheus.install(registry)
+    server, _ = prometheus_client.start_http_server(0, "127.0.0.1", registry)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def scrape():
+        with direct.open(f"http://127.0.0.1:{server.server_port}/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+        return [(s.name, s.labels, s.value) for family in families for s in family.samples]
+
+    names = ["requests_total", "evictions_total", "size", "body_seconds_total"]
+    yield scrape, [f"ircache_{name}" for name in names]
+    server.shutdown()
+    server.server_close()
+
+
+def scrape_opentelemetry():
+    reader = InMemoryMetricReader()
+    provider = MeterProvider([reader])
+    opentelemetry.install(provider)
+    opentelemetry.install(meter_provider=provider)
+
+    def scrape():
+        (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+        return [
+            (metric.name, dict(point.attributes), point.value)
+            for metric in scope.metrics
+            for point in metric.data.data_points
+        ]
+
+    yield scrape, [f"ircache.{name}" for name in ("requests", "evictions", "size", "body")]
+    provider.shutdown()
+
+
+@pytest.fixture(params=[scrape_prometheus, scrape_opentelemetry])
+def exporter(request):
+    yield from request.param()
+
+
+def test_series(exporter):
+    scrape, (requests, evictions, size, body) = exporter
+    name = f'{requests} "quoted"\\\n'
+
+    def read():
+        mine = [sample for sample in scrape() if sample[1].pop("cache") == name]
+        values = {(series, *labels.items()): value for series, labels, value in mine}
+        assert len(values) == len(mine) == 11
+        return values
+
+    first, second = (lru_cache_ir(1, name=name)(lambda x: 0) for _ in range(2))
+    invalid = lru_cache_ir(name="\udc80")(abs)
+    first(1), first(1), first(2), second(1), second(Exception.__dict__), invalid(1)
+    before = read()
+    results = [before[requests, ("result", result)] for result in ("hit", "miss", "bypass")]
+    assert results == [1, 3, 1]
+    assert (before[evictions, ("cause", "size")], before[size,]) == (1, 2) and before[body,] > 0
+
+    first.cache_clear()
+    del second
+    gc.collect()
+    changes = {(evictions, ("cause", "cleared")): 1, (evictions, ("cause", "collected")): 1}
+    assert read() == pytest.approx(before | changes | {(size,): 0})
+
+
+@pytest.mark.parametrize(
+    ("extra", "module", "package"),
+    [
+        ("prometheus", "prometheus_client", "prometheus-client"),
+        ("opentelemetry", "opentelemetry", "opentelemetry-api"),
+        ("cute", "cutlass", "nvidia-cutlass-dsl"),
+        ("numba", "numba", "numba"),
+    ],
+)
+def test_a_missing_extra_says_what_to_install(extra, module, package):
+    source = f"""
+        import sys
+        import ircache.integrations.{extra} as integration
+        assert {module!r} not in sys.modules
+        sys.path.clear()
+        sys.meta_path[:] = [f for f in sys.meta_path if "editable" not in repr(f).lower()]
+        try:
+            integration.install()
+        except ImportError as error:
+            print(error)
+    """
+    assert f"pip install {package}" in script(source)
