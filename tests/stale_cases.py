@@ -372,6 +372,16 @@ def end_a_transient_scope(cache):
 
 
 @case()
+def a_pass_that_disowns_the_open_insertion_point(cache):
+    cached = cache(scope="module")(lambda ip=None: i32())
+    with building() as module, ir.InsertionPoint(block := region()):
+        use()
+        other = ir.InsertionPoint(block)
+        PassManager.parse("builtin.module(cse)").run(module.operation)
+        assert cached() == cached(ip=other) == i32()
+
+
+@case()
 def only_what_could_be_stale_ends(cache):
     values, kinds = cache()(constant), cache(scope="context")(i32)
     with building():

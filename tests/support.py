@@ -144,7 +144,10 @@ def ops(root, name=None):
 
 
 def run_passes(module, pipeline):
-    PassManager.parse(f"builtin.module({pipeline})", module.context).run(module.operation)
+    # By default upstream disowns every handle after a run, open insertion points included.
+    options = {"invalidate_ops": False} if BINDING == "upstream" else {}
+    passes = PassManager.parse(f"builtin.module({pipeline})", module.context)
+    passes.run(module.operation, **options)
 
 
 def counts(cached):

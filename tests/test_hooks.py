@@ -64,14 +64,10 @@ def test_everything_offered_is_classed_as_editing_or_harmless():
 def test_everything_classed_as_editing_is_wrapped_once():
     _lifetimes.hooks.scan()
     for name, member in offered():
-        if name in WRAPPED:
-            function, ours = getattr(member, "__func__", member), 0
-            while function is not None:
-                code = getattr(function, "__code__", None)
-                ours += code is not None and code.co_filename == hooks.__file__
-                closure = [cell.cell_contents for cell in getattr(function, "__closure__", 0) or ()]
-                function = getattr(function, "__wrapped__", next(filter(callable, closure), None))
-            assert ours == 1, name
+        if name in hooks.EDITS:
+            wrapper = getattr(member, "__func__", member)
+            assert wrapper.__code__.co_filename == hooks.__file__, name
+            assert not hasattr(wrapper.__wrapped__, "__wrapped__"), name
 
 
 def test_the_docs_list_each_wrapped_method():

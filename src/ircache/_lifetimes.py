@@ -53,6 +53,8 @@ def locate(
     if ip is not None:
         known = points.get(id(ip))
         context = (known and known.context) or context_of(ip)
+        if context is None:
+            return Bypass(BypassReason.SCOPE_TOO_WIDE, "the binding has disowned this ip=")
     else:
         if context is not None:
             binding = rule_for(type(context)).binding

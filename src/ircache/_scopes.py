@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from . import _threads
 from ._guard import guard
-from ._mlir.binding import MODULE_OPS, Handle, address, ancestors
+from ._mlir.binding import MODULE_OPS, Handle, address, ancestors, owner_of
 from ._records import EvictionCause, ScopeKind
 from ._stores import Store
 
@@ -106,7 +106,7 @@ class PointScope(Scope):
             return self.parent if kind == "context" else self
         module = self._modules.get(lasting)
         if module is None or module.closed:
-            chain = ancestors(self.ip.block.owner)
+            chain = ancestors(owner_of(self.ip))
             op = next((op for op in chain if op.name in MODULE_OPS), None)
             if op is None:
                 return self
@@ -122,7 +122,7 @@ class PointScope(Scope):
         if lasting and root in watched_modules:
             return None
         for ip in _threads.local.thread.entered_ips(self.context):
-            if root in watched_modules or address(ancestors(ip.block.owner)[-1]) == root:
+            if root in watched_modules or root in map(address, ancestors(owner_of(ip))):
                 anchor = points.get(id(ip)) or PointScope(self.parent, ip)
                 anchor.is_loose = False
                 return anchor

@@ -89,7 +89,7 @@ class Binding:
         if base in (self.ir.Block, self.ir.Region):
             return lambda part: part.owner.context
         if base is self.ir.InsertionPoint:
-            return lambda ip: ip.block.owner.context
+            return lambda ip: (op := owner_of(ip)) and op.context
         return getattr(vars(base).get("context"), "fget", None)
 
 
@@ -134,7 +134,17 @@ def context_of(handle: object) -> Handle | None:
     return known.context_of(handle) if known and known.context_of else None
 
 
-def ancestors(op: Handle) -> list[Handle]:
+def owner_of(ip: Handle) -> Handle | None:
+    """The operation that an insertion point is in, unless the binding has disowned it."""
+    try:
+        op = ip.block.owner.operation
+        _ = op.name
+    except RuntimeError:
+        return None
+    return op
+
+
+def ancestors(op: Handle | None) -> list[Handle]:
     """`op` and the operations around it, innermost first."""
     chain = []
     while op is not None:

@@ -2,7 +2,6 @@
 
 import functools
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .. import __version__
@@ -27,11 +26,11 @@ def install(meter_provider: "MeterProvider | None" = None) -> None:
         return
     meter = provider.get_meter("ircache", __version__)
     for series in SERIES:
-        create: Callable[..., object] = (
-            meter.create_observable_counter if series.is_counter else meter.create_observable_gauge
-        )
-        callbacks = [functools.partial(_observe, series)]
-        create(f"ircache.{series.name}", callbacks, series.unit, series.description)
+        name, callbacks = f"ircache.{series.name}", [functools.partial(_observe, series)]
+        if series.is_counter:
+            meter.create_observable_counter(name, callbacks, series.unit, series.description)
+        else:
+            meter.create_observable_gauge(name, callbacks, series.unit, series.description)
     _installed.add(provider)
 
 
