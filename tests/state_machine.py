@@ -342,7 +342,7 @@ def main():
     parser.add_argument("--sabotage", choices=["key", "invalidation"])
     options = parser.parse_args()
     if options.sabotage == "key":
-        ircache._keys._float_token = float
+        ircache._keys.float_token = float
     elif options.sabotage == "invalidation":
         ircache._lifetimes._end_stale_entries = lambda context, reach: None
 

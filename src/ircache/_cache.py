@@ -67,7 +67,7 @@ class Cache:
             functools.partial(options.store, self.metrics, options.on_evict),
             functools.partial(_registry.retire, self.metrics),
         )
-        self._last: tuple[object, int, Site | None] = (None, 0, None)
+        self.last_site: tuple[object, int, Site | None] = (None, 0, None)
         _registry.enroll(self.metrics, self.stores)
 
     def call(self, args: Args, kwargs: Kwargs) -> Any:
@@ -90,7 +90,7 @@ class Cache:
         return result
 
     def site(self, ip: Handle | None = None, context: Handle | None = None) -> Site | Bypass:
-        when, thread, last = self._last
+        when, thread, last = self.last_site
         now = epoch[0]
         if last and when is now and thread == get_ident() and ip is None and context is None:
             return last
@@ -100,13 +100,13 @@ class Cache:
         home, is_stable = found
         site = self.site_at(home)
         if site and is_stable:
-            self._last = now, get_ident(), site
+            self.last_site = now, get_ident(), site
         return site or _ENDED
 
     def stable_site(self) -> tuple[Site, Table, Handle, bool] | None:
         """For the accelerator: this thread's site, if it holds until the next epoch."""
         site = self.site()
-        if not isinstance(site, Site) or site is not self._last[2]:
+        if not isinstance(site, Site) or site is not self.last_site[2]:
             return None
         holds_values = self.options.scope == site.scope.kind == "insertion_point"
         return site, site.store.table, site.scope.context, holds_values

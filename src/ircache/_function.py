@@ -4,10 +4,9 @@ import functools
 import time
 import weakref
 from collections.abc import Callable
-from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
-from . import _accelerator, _hashers
+from . import _callable, _hashers
 from ._cache import Cache
 from ._describe import describe
 from ._explain import explain
@@ -29,36 +28,18 @@ class _Takes(Protocol[S_contra, Q, R_co]):
     def __call__(self, first: S_contra, /, *args: Q.args, **kwargs: Q.kwargs) -> R_co: ...
 
 
-class _PythonCallable:
-    __slots__ = ("_cache",)
-    _cache: Cache
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._cache.call(args, kwargs)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-
-if TYPE_CHECKING:
-    _Callable = _PythonCallable
-else:
-    _Callable = _accelerator.Callable or _PythonCallable
-
-
-class CachedFunction(_Callable, Generic[P, R]):
+class CachedFunction(_callable.Callable, Generic[P, R]):
     """A decorated function."""
 
     __slots__ = ("__dict__", "__weakref__", "_at_clear")
 
     def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+        _callable.attach(self, cache)
         self._at_clear = (0, 0)
         functools.update_wrapper(self, cache.function)
         for name in [name for name in vars(self) if name.startswith("cache_")]:
             if hasattr(CachedFunction, name):  # Copied from a cache that this one wraps.
                 delattr(self, name)
-        _accelerator.attach(self, cache)
         functions[id(self)] = self
 
     def cache_info(self) -> CacheInfo:
@@ -130,4 +111,4 @@ class CachedFunction(_Callable, Generic[P, R]):
         def __get__(self, instance: Any, owner: Any = None) -> Any: ...
 
 
-_accelerator.adopt(CachedFunction)
+_callable.adopt(CachedFunction)

@@ -119,7 +119,7 @@ class Key:
         rule = rules.get(id(type(obj))) or rule_for(type(obj))
         kind, keyer = rule.kind, self._keyer
         if rule.untyped_tag and not keyer.typed and (number := _as_real(obj)) is not None:
-            self.parts += (NUMBER, _float_token(number) if type(number) is float else number)
+            self.parts += (NUMBER, float_token(number) if type(number) is float else number)
         elif kind is ATOM:
             self.parts += (rule, obj)
         elif kind is IDENTITY:
@@ -129,7 +129,7 @@ class Key:
         elif kind is TUPLE:
             self._add_parts(rule, obj, obj, depth)
         elif kind is FLOAT:
-            self.parts += (rule, _float_token(obj))
+            self.parts += (rule, float_token(obj))
         elif kind is TEXT:
             if keyer.hasher and len(obj) > _hashers.LONG_TEXT:
                 obj = (len(obj), _hashers.digest(keyer.hasher, obj))
@@ -213,7 +213,7 @@ class Key:
         return True
 
 
-def _float_token(number: float) -> float | bytes:
+def float_token(number: float) -> float | bytes:
     """The float itself where `==` tells it from every other, else its bits."""
     if number != number or (number == 0 and math.copysign(1, number) < 0):
         return _bits(number)

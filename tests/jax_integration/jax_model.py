@@ -3,9 +3,6 @@
 import gc
 import sys
 
-if sys.argv[1] == "active":
-    import ircache
-
 import jax
 import jax.numpy as jnp
 from jaxlib.mlir import ir
@@ -19,17 +16,19 @@ def loss(weights, x):
     return jnp.mean(jax.lax.scan(layer, x, weights)[0] ** 2)
 
 
-def lower(width):
-    return jax.jit(jax.grad(loss)).lower(jnp.ones((3, width, width)), jnp.ones((2, width)))
+def traced(width):
+    return jax.jit(jax.grad(loss)).trace(jnp.ones((3, width, width)), jnp.ones((2, width)))
 
 
 if __name__ == "__main__":
+    if is_active := sys.argv[1] == "active":
+        import ircache
     with ir.Context():
-        if sys.argv[1] == "active":  # With an entry somewhere, every edit is looked into.
+        if is_active:  # With an entry somewhere, every edit is looked into.
             cached = ircache.lru_cache_ir(ir.IndexType.get)
             cached()
         for width in range(2, 12):
-            print(lower(width).as_text())
+            print(traced(width).lower().as_text())
     jax.clear_caches()
     gc.collect()
     print(ir.Context._get_live_count())

@@ -258,7 +258,7 @@ static PyTypeObject CallableType = {
     .tp_members = (PyMemberDef[]){{"_cache", T_OBJECT_EX, offsetof(Callable, cache)}, {NULL}},
 };
 
-/* ---- The module. _accelerator.py is its only user. ---- */
+/* ---- The module. _callable.py is its only user. ---- */
 
 static PyObject *configure(PyObject *module, PyObject *args) {
     PyTypeObject *subclass;

@@ -1,0 +1,125 @@
+"""The base class of a decorated function, which serves the common hits itself.
+
+It follows the rules in `_rules`, and leaves all else to `Cache.call`. The twin in `_c/` does the
+same, for more arguments and for misses too.
+"""
+
+import sys
+from collections.abc import Iterable
+from threading import get_ident
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+from ._cache import Cache
+from ._hashers import LONG_TEXT
+from ._keys import ATOM, FLOAT, HANDLE, IDENTITY, float_token
+from ._metrics import listeners
+from ._rules import KEYWORD, STATE, rule_for, rules
+from ._stores import Store
+from ._table import speedups
+from ._threads import epoch
+
+_MASK_BITS = 64
+_MAX_TOKENS = 100  # Which also keeps a key well inside the limit on depth.
+_INT, _STR, _TUPLE = map(rule_for, (int, str, tuple))
+
+
+class Callable:
+    __slots__ = ("_cache", "_is_quick")
+    _cache: Cache
+    _is_quick: bool
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        cache = self._cache
+        when, thread, site = cache.last_site
+        if self._is_quick and site and when is epoch[0] and thread == get_ident() and not listeners:
+            tokens: list[Any] = []
+            objects: list[Any] = []
+            if _add(args, tokens, objects) and (not kwargs or _add_named(kwargs, tokens, objects)):
+                table = site.store.table
+                for entry in table.candidates(tuple(tokens)):
+                    if (not objects or _confirm(objects, entry.objects)) and table.touch(entry):
+                        entry.hits += 1
+                        cache.counters.hits += 1
+                        return entry.result
+        return cache.call(args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+
+def _add(items: Iterable[Any], tokens: list[Any], objects: list[Any]) -> bool:
+    """Add the tokens that `Key.add` would, or give up."""
+    for item in items:
+        cls = type(item)
+        if cls is int:
+            tokens += (_INT, item)
+        elif cls is str:
+            tokens += (_STR, item)
+        elif cls is tuple:
+            tokens += (_TUPLE, len(item))
+            if len(tokens) > _MAX_TOKENS or not _add(item, tokens, objects):
+                return False
+        elif (rule := rules.get(id(cls))) is None:
+            return False
+        elif (kind := rule.kind) is HANDLE:
+            tokens += (rule.typed_tag or rule, rule.hash(item))
+            objects.append(item)
+        elif kind is IDENTITY and not rule.role:  # A Context may choose the scope.
+            tokens += (rule, id(item))
+            objects.append(item)
+        elif kind is ATOM:
+            tokens += (rule, item)
+        elif kind is FLOAT:
+            tokens += (rule, float_token(item))
+        else:
+            return False
+    return True
+
+
+def _add_named(kwargs: dict[str, Any], tokens: list[Any], objects: list[Any]) -> bool:
+    for name, item in kwargs.items():
+        tokens += (KEYWORD, name)
+        if type(name) is not str or not _add((item,), tokens, objects):
+            return False
+    return True
+
+
+def _confirm(mine: list[Any], theirs: tuple[Any, ...]) -> bool:
+    index = 0
+    for obj in mine:
+        if obj is not theirs[index] and rule_for(type(obj)).equal(theirs[index], obj) is not True:
+            return False
+        index += 1  # noqa: SIM113 (quicker than enumerate)
+    return True
+
+
+if speedups and not TYPE_CHECKING:
+    Callable = speedups.Callable
+
+
+def adopt(cls: type) -> None:
+    """Make a subclass's instances as quick to call as those of the C class."""
+    if speedups:
+        speedups.configure(cls, rule_for, KEYWORD, STATE, epoch, listeners)
+
+
+def attach(function: Callable, cache: Cache) -> None:
+    """Turn the quick path on, if `cache` is a plain LRU keyed on its arguments."""
+    options, ignored = cache.options, cache.arguments.ignored_positions
+    is_plain = type(cache) is Cache and options.store.func is Store and options.key is None
+    function._cache = cache
+    if not speedups:
+        function._is_quick = is_plain and options.typed and not (options.hasher or options.ignore)
+    elif is_plain and options.maxsize != 0 and max(ignored, default=0) < _MASK_BITS:
+        speedups.attach(
+            function,
+            cache.function,
+            cache.counters,
+            tuple(cache.arguments.ignored_names),
+            sum(1 << position for position in ignored),
+            -1 if options.maxsize is None else min(options.maxsize, sys.maxsize),
+            LONG_TEXT if options.hasher else -1,
+            options.typed,
+            options.on_evict is None,
+        )
