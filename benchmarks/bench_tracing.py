@@ -4,7 +4,8 @@ Each variant lives in its own process, since the hooks cannot be taken out. The 
 turns, and are started several times over, since memory layout alone moves a time by a percent.
 """
 
-import gc
+import functools
+import itertools
 import os
 import statistics
 import subprocess
@@ -13,7 +14,7 @@ import time
 from pathlib import Path
 
 TESTS = Path(__file__).parent.parent / "tests"
-STARTS, TURNS = 8, 12
+STARTS, WARM_UP, TURNS = 6, 8, 160
 
 
 def cute_workload(variant):
@@ -25,35 +26,28 @@ def cute_workload(variant):
     sys.path.insert(0, str(TESTS / "cute_integration"))
     from cute_kernels import KERNELS, cute
 
-    return lambda: [cute.compile(*arguments()) for arguments in KERNELS.values()]
+    for arguments in itertools.cycle(KERNELS.values()):
+        yield functools.partial(cute.compile, *arguments())
 
 
 def jax_workload(variant):
     if variant == "ircache":
         import ircache  # noqa: F401
     sys.path.insert(0, str(TESTS / "jax_integration"))
-    from jax_model import jax, traced
+    from jax_model import traced
 
-    def lower():
-        for _ in range(5):
-            jax.clear_caches()
-            program = traced(8)
-            start = time.perf_counter()
-            program.lower()
-            yield time.perf_counter() - start
-
-    return lower
+    for width in itertools.count(2):  # A new shape each time, or JAX would reuse its lowering.
+        yield traced(width).lower
 
 
 def serve(workload, variant):
-    """Do the work once for each line of input, and print how long it took."""
-    work = {"cute": cute_workload, "jax": jax_workload}[workload](variant)
-    for _ in sys.stdin:
-        gc.collect()
+    """Do one job for each line of input, and print how long it took."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    jobs = {"cute": cute_workload, "jax": jax_workload}[workload](variant)
+    for _, job in zip(sys.stdin, jobs, strict=False):
         start = time.perf_counter()
-        parts = list(work())
-        seconds = sum(parts) if workload == "jax" else time.perf_counter() - start
-        print("seconds", seconds, flush=True)
+        job()
+        print("seconds", time.perf_counter() - start, flush=True)
 
 
 def ask(process):
@@ -61,16 +55,24 @@ def ask(process):
     return next(float(line.split()[1]) for line in process.stdout if line.startswith("seconds"))
 
 
+def take_turn(stock, ours, turn):
+    """Each goes first half of the time, on every one of the eight kernels."""
+    if (turn + turn // 8) % 2:
+        return ask(stock), ask(ours)
+    return (ask(ours), ask(stock))[::-1]
+
+
 def compare(workload):
     """Each start's median times without and with ircache, and its median ratio."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    turns = TURNS if workload == "cute" else TURNS // 4
     for _ in range(STARTS):
         command = [sys.executable, __file__, workload]
         with (
             subprocess.Popen([*command, "stock"], **pipes) as stock,
             subprocess.Popen([*command, "ircache"], **pipes) as ours,
         ):
-            pairs = [(ask(stock), ask(ours)) for _ in range(TURNS + 2)][2:]
+            pairs = [take_turn(stock, ours, turn) for turn in range(WARM_UP + turns)][WARM_UP:]
         yield [statistics.median(x) for x in zip(*((a, b, b / a) for a, b in pairs), strict=True)]
 
 
@@ -80,7 +82,7 @@ def main():
     if len(sys.argv) > 2:
         return serve(*sys.argv[1:])
     rows = []
-    for workload, label in (("cute", "tracing 8 CuTe kernels"), ("jax", "5 JAX lowerings")):
+    for workload, label in (("cute", "tracing a CuTe kernel"), ("jax", "lowering a JAX model")):
         stock, ours, ratios = zip(*compare(workload), strict=True)
         times = [f"{statistics.median(each) * 1e3:.1f}" for each in (stock, ours)]
         spread = f"{min(ratios):.3f} to {max(ratios):.3f}"

@@ -22,7 +22,7 @@ def load_ir(binding):
 def race(statement, contenders, *, rounds=25, seconds=0.004):
     """Median nanoseconds a run of `statement`, under each contender's names, taking turns."""
     timers = {name: timeit.Timer(statement, globals=names) for name, names in contenders.items()}
-    runs = {name: max(int(seconds * 20 / timer.timeit(20)), 1) for name, timer in timers.items()}
+    runs = {name: max(int(seconds * 20 / min(t.repeat(3, 20))), 1) for name, t in timers.items()}
     times = {name: [] for name in timers}
     for _ in range(rounds):
         for name, timer in timers.items():

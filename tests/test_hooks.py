@@ -48,10 +48,12 @@ def offered():
             for method, stored in vars(cls).items():
                 if method.startswith("__") and method not in MUTATING_DUNDERS:
                     continue
-                is_property = isinstance(stored, property)
-                if stored.fset if is_property else callable(getattr(cls, method, None)):
-                    if not (is_property and type(stored) is not property):  # Class-level.
-                        yield f"{prefix}.{owner}.{method}", stored
+                if isinstance(stored, property):
+                    is_offered = stored.fset and type(stored) is property  # Not a static one.
+                else:
+                    is_offered = callable(getattr(cls, method, None))
+                if is_offered:
+                    yield f"{prefix}.{owner}.{method}", stored
 
 
 def test_everything_offered_is_classed_as_editing_or_harmless():
@@ -88,7 +90,7 @@ def test_names_docstrings_and_signatures_are_unchanged():
                 yield method.__name__, method.__doc__, signature
         before = list(look())
         import ircache
-        print(list(look()) == before, inspect.isfunction(ir.Operation.erase))
+        print(list(look()) == before, hasattr(ir.Operation.erase, "__wrapped__"))
     """
     assert script(source) == "True True"
 

@@ -223,7 +223,8 @@ def test_events_at_exit():
     source = """
         import ircache
         from support import i32, new_context
-        cached = ircache.lru_cache_ir(on_evict=lambda e: print(e.cause, cached.cache_info()[3]))(i32)
+        show = lambda event: print(event.cause, cached.cache_info().currsize)
+        cached = ircache.lru_cache_ir(on_evict=show)(i32)
         context = new_context()
         with context:
             cached()

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from inspect import Parameter
 from typing import Any, NamedTuple
 
-from ._mlir.binding import Handle, Role, context_of
-from ._rules import rule_for
+from ._mlir.binding import Handle, Role
+from ._rules import context_of, rule_for
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -85,7 +85,7 @@ class Arguments:
 
 def _is_ip(obj: object) -> bool:
     binding = rule_for(type(obj)).binding
-    return binding is not None and isinstance(obj, binding.ir.InsertionPoint)
+    return binding is not None and isinstance(obj, binding.InsertionPoint)
 
 
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from threading import get_ident
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import _admission, _lifetimes, _registry
 from ._arguments import Arguments
 from ._describe import describe
-from ._guard import guard
 from ._keys import Key, Keyer, Unkeyable
 from ._metrics import Metrics, OnEvict, listeners, publish_call
 from ._mlir.binding import Binding, Handle
@@ -43,7 +42,8 @@ class Options:
     on_evict: OnEvict | None
 
 
-class Site(NamedTuple):
+@dataclass(slots=True)
+class Site:
     """Where a call's entry is. `home` is the narrowest scope that was found for it."""
 
     home: Scope
@@ -105,18 +105,18 @@ class Cache:
 
     def stable_site(self) -> tuple[Site, Table, Handle, bool] | None:
         """For the accelerator: this thread's site, if it holds until the next epoch."""
-        site = self.site()
-        if not isinstance(site, Site) or site is not self.last_site[2]:
+        declared = self.options.scope
+        found = _lifetimes.locate(declared, self.options.binding, None, None)
+        if isinstance(found, Bypass) or not found[1] or not (site := self.site_at(found[0])):
             return None
-        holds_values = self.options.scope == site.scope.kind == "insertion_point"
+        holds_values = declared == site.scope.kind == "insertion_point"
         return site, site.store.table, site.scope.context, holds_values
 
     def site_at(self, home: Scope) -> Site | None:
-        with guard:
-            if home.closed:
-                return None
-            scope = home.narrow(self.options.scope, lasting=self.lasting)
-            return Site(home, scope, self.stores.open(scope))
+        """None if `home` has closed."""
+        scope = home.module(self.lasting) if self.options.scope == "module" else home
+        store = self.stores.open(scope)
+        return None if home.closed else Site(home, scope, store)
 
     def key(
         self,

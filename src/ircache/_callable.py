@@ -101,7 +101,7 @@ if speedups and not TYPE_CHECKING:
 def adopt(cls: type) -> None:
     """Make a subclass's instances as quick to call as those of the C class."""
     if speedups:
-        speedups.configure(cls, rule_for, KEYWORD, STATE, epoch, listeners)
+        speedups.configure(cls, rule_for, KEYWORD, STATE, listeners)
 
 
 def attach(function: Callable, cache: Cache) -> None:

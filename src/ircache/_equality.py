@@ -49,7 +49,7 @@ def confirm(mine: Any, theirs: Any) -> bool:
     if rule.equal is not operator.eq:
         return rule.equal(theirs, mine) is True
     place = local.thread.place()
-    if place is None or place.ip is None:
+    if place is None or place.binding.current_ip() is None:
         return _is_true(mine, theirs)
 
     states = [(vars(obj), vars(obj).copy()) for obj in (mine, theirs) if type(obj).__dictoffset__]

@@ -3,7 +3,6 @@
 from . import _admission, _lifetimes
 from ._cache import Args, Cache, Kwargs
 from ._describe import Argument, arguments, describe
-from ._guard import guard
 from ._keys import Key
 from ._records import Bypass, Explanation
 from ._scopes import Scope
@@ -20,8 +19,7 @@ def explain(cache: Cache, args: Args, kwargs: Kwargs) -> Explanation:
     key = cache.preview(args, kwargs, found[0].context)
     if isinstance(key, Bypass):
         return _bypass(key)
-    with guard:
-        scope = found[0].narrow(options.scope, lasting=cache.lasting)
+    scope = found[0].module(cache.lasting) if options.scope == "module" else found[0]
     if bypass := _admission.check_key(key, scope):
         return _bypass(bypass)
     store = cache.stores.by_scope.get(scope)

@@ -46,6 +46,10 @@ class Guard:
         """Run `job` once this thread, which holds the lock, has released it."""
         self._waiting.jobs.append(job)
 
+    def release_later(self, obj: object) -> None:
+        """Keep `obj` until then, so that no destructor runs under the lock."""
+        self._waiting.jobs.append([obj].clear)
+
     def exclusive(self, function: Callable[P, None]) -> Callable[P, None]:
         """Make `function` run under the lock, and never in the middle of another change."""
 

@@ -6,18 +6,21 @@ import functools
 import gc
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from . import _hashers
 from ._guard import guard
-from ._mlir.binding import Binding, Handle, Role, address, context_of
-from ._mlir.hooks import Hooks, Reach
+from ._mlir.binding import Binding, Handle, Role, address
+from ._mlir.hooks import Hooks, Observer, Reach
 from ._records import Bypass, BypassReason, EvictionCause, ScopeKind
-from ._rules import rule_for
+from ._rules import context_of, rule_for
 from ._scopes import ContextScope, PointScope, Scope, contexts, points, process, watched_modules
 from ._stores import REENTRANT
-from ._table import env_flag
-from ._threads import advance, current_contexts, local
+from ._table import env_flag, speedups
+from ._threads import advance, current_contexts, epoch, local, pop, push
+
+T = TypeVar("T")
 
 MAX_IDLE_CONTEXTS = 4
 MAX_LOOSE_POINTS = 16
@@ -27,11 +30,8 @@ EDITING = Bypass(BypassReason.EDITING, "called while a pass, rewrite or other ed
 
 _CLOSED, _INVALIDATED = EvictionCause.SCOPE_CLOSED, EvictionCause.INVALIDATED
 _DISABLED_BY_ENVIRONMENT = env_flag("IRCACHE_DISABLE")
+_NO_CONTEXT = object()
 _being_edited: list[int] = []  # A driver's callbacks may run on MLIR's own threads.
-
-
-def is_disabled() -> bool:
-    return _DISABLED_BY_ENVIRONMENT or local.thread.disabled > 0
 
 
 def locate(
@@ -42,37 +42,53 @@ def locate(
     `ip` and `context` are what the call was given, if anything.
     """
     thread = local.thread
-    if is_disabled():
+    if thread.disabled or _DISABLED_BY_ENVIRONMENT:
         return DISABLED
     if thread.editing:
         return EDITING
     if guard.is_held():
         return REENTRANT
+    if kind == "context" or binding or ip is not None or context is not None:
+        return _locate(kind, binding, ip, context)
+    # The usual case. Every function gets the same answer, so it is worked out once an epoch.
+    now = epoch[0]
+    when, found = thread.last_found
+    if when is not now:
+        found = _locate(kind, None, None, None)
+        if not isinstance(found, Bypass) and found[1]:
+            thread.last_found = now, found
+    return found  # type: ignore[no-any-return]
 
+
+def _locate(
+    kind: ScopeKind, binding: Binding | None, ip: Handle | None, context: Handle | None
+) -> tuple[Scope, bool] | Bypass:
     is_stable = ip is None and context is None
     if ip is not None:
         known = points.get(id(ip))
         context = (known and known.context) or context_of(ip)
         if context is None:
             return Bypass(BypassReason.SCOPE_TOO_WIDE, "the binding has disowned this ip=")
+        ip = None if kind == "context" else ip
     else:
         if context is not None:
             binding = rule_for(type(context)).binding
-        place = thread.place(binding)
+        place = local.thread.place(binding)
         if place and (context is None or context is place.context):
             context, is_stable = place.context, is_stable and place.is_watched
-            ip = None if kind == "context" else place.ip
+            ip = None if kind == "context" else place.binding.current_ip()
     if context is None:
         return process, is_stable
     if id(context) in _being_edited:
         return EDITING
 
-    point = points.get(id(ip))
-    if point and not point.is_loose:
+    if ip is None and (known_context := contexts.get(id(context))):
+        return known_context, is_stable
+    if (point := points.get(id(ip))) and not point.is_loose:
         return point, is_stable
     with guard:
         scope: Scope = contexts.get(id(context)) or _open_context(context)
-        if ip is not None and kind != "context":
+        if ip is not None:
             scope = _open_point(contexts[id(context)], ip)
     return scope, is_stable
 
@@ -181,45 +197,48 @@ def _on_exit() -> None:
     watched_modules.clear()
 
 
-class _Observer:
-    def entered(self, binding: Binding, handle: Handle) -> None:
-        local.thread.push(binding, handle)
-
-    def exited(self, binding: Binding, handle: Handle) -> None:
-        thread = local.thread
-        left = thread.pop(binding)
-        if not contexts:
-            return
-        if (point := points.get(id(handle))) and not thread.has_entered(handle):
-            _close_point(point)
-        stays = left is None or (thread.frames and thread.frames[-1][1].context is left.context)
-        if left and not (stays or thread.quiet):
+def _exited(binding: Binding, handle: Handle) -> None:
+    thread = local.thread
+    left = thread.place(binding) if thread.frames else None
+    if not (pop(binding, handle) and contexts):
+        return
+    if (point := points.get(id(handle))) and not thread.has_entered(handle):
+        _close_point(point)
+    if left and id(left.context) in contexts and not thread.quiet:
+        is_still_inside = thread.frames and thread.frames[-1][2] is left.context
+        if not is_still_inside:
             _leave_context(id(left.context))
 
-    def module_made(self, module: Handle) -> None:
-        key, root = id(module.context), address(module.operation)
-        watched_modules[root] = weakref.ref(module, functools.partial(_module_died, key, root))
-        if key in contexts:
-            _sweep_loose_points(key)
 
-    def is_watching(self) -> bool:
-        return bool(contexts)
+def _module_made(module: Handle) -> None:
+    key, root = id(module.context), address(module.operation)
+    watched_modules[root] = weakref.ref(module, functools.partial(_module_died, key, root))
+    if key in contexts:
+        _sweep_loose_points(key)
 
-    @contextlib.contextmanager
-    def editing(self, context: Handle | None, reach: Reach) -> Iterator[None]:
-        thread = local.thread
-        if thread.quiet:
-            yield
-            return
-        thread.editing += 1
-        _being_edited.append(id(context))
-        advance()
-        try:
+
+def _edit(subjects: Sequence[Any], reach: Reach, apply: Callable[[], T]) -> T:
+    """End what an edit may make stale, and then apply it with this context's caches off."""
+    thread = local.thread
+    if thread.quiet:
+        return apply()
+    context = None
+    try:
+        for subject in subjects:
+            if (context := context_of(subject)) is not None:
+                break
+    except RuntimeError:  # A dead handle, which the binding will refuse too.
+        context = _NO_CONTEXT
+    thread.editing += 1
+    _being_edited.append(id(context))
+    advance()
+    try:
+        if context is None or id(context) in contexts:
             _end_stale_entries(context, reach)
-            yield
-        finally:
-            thread.editing -= 1
-            _being_edited.remove(id(context))
+        return apply()
+    finally:
+        thread.editing -= 1
+        _being_edited.remove(id(context))
 
 
 def invalidate(context: Handle | None = None) -> None:
@@ -229,8 +248,7 @@ def invalidate(context: Handle | None = None) -> None:
     """
     if context is not None and rule_for(type(context)).role is not Role.CONTEXT:
         raise TypeError(f"context must be an MLIR Context or None, not {type(context).__name__}")
-    with _observer.editing(context, Reach.TYPES):
-        pass
+    _edit([context], Reach.TYPES, lambda: None)
 
 
 @contextlib.contextmanager
@@ -245,8 +263,8 @@ def disabled() -> Iterator[None]:
         thread.disabled -= 1
 
 
-_observer = _Observer()
-hooks = Hooks(_observer)
+_frame_hook = functools.partial(speedups.FrameHook, local, contexts, _exited) if speedups else None
+hooks = Hooks(Observer(push, _exited, _module_made, _edit, contexts, _frame_hook))
 hooks.install()
 gc.callbacks.append(_on_gc)
 atexit.register(_on_exit)

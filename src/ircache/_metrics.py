@@ -77,15 +77,14 @@ def publish_call(event: CallEvent) -> None:
 def publish_evictions(
     name: str, scope: ScopeKind, cause: EvictionCause, entries: list[Entry], own: OnEvict | None
 ) -> None:
-    if own or listeners:
-        now = time.perf_counter()
-        events = [
-            EvictionEvent(name, cause, scope, describe(e.tokens, e.objects), e.hits, now - e.born)
-            for e in entries
-        ]
-        entries.clear()  # Released first, since a listener may edit or free their IR.
-        for event in events:
-            _publish(event, [own, *listeners] if own else listeners)
+    now = time.perf_counter()
+    events = [
+        EvictionEvent(name, cause, scope, describe(e.tokens, e.objects), e.hits, now - e.born)
+        for e in entries
+    ]
+    entries.clear()  # Released first, since a listener may edit or free their IR.
+    for event in events:
+        _publish(event, [own, *listeners] if own else listeners)
 
 
 def _publish(event: CallEvent | EvictionEvent, audience: Iterable[Callable[[Any], object]]) -> None:

@@ -114,6 +114,12 @@ def _forget(key: int) -> None:
         speedups.forget_rules()
 
 
+def context_of(obj: object) -> Any:
+    """The context of a live handle. None for other objects, and for handles that do not tell."""
+    getter = rule_for(type(obj)).context_of
+    return getter(obj) if getter else None
+
+
 def state_of(obj: object) -> dict[str, Any]:
     """The attributes in an object's `__dict__` and slots, read without running its code."""
     cls = type(obj)

@@ -1,6 +1,6 @@
 """Where entries live: the scopes, and each function's store in them.
 
-Only `_lifetimes` decides when they end. Whatever changes a scope here needs the guard.
+Only `_lifetimes` decides when they end. Making, emptying or closing a scope needs the guard.
 """
 
 import sys
@@ -32,25 +32,20 @@ class Scope:
 
     def empty(self, cause: EvictionCause, *, only_keyed_on_ir: bool = False) -> None:
         for reference in list(self.tenants.values()):
-            stores = reference()
-            if stores and (not only_keyed_on_ir or stores.by_scope[self].table.keyed_on_ir):
+            store = stores.by_scope.get(self) if (stores := reference()) else None
+            if stores and store and (store.table.keyed_on_ir or not only_keyed_on_ir):
                 stores.leave(self, cause)
+        _threads.advance()
 
     def close(self, cause: EvictionCause) -> None:
         self.closed = True
         self.empty(cause)
-        _release_later(self.context)
+        guard.release_later(self.context)
         self.context = None
-        _threads.advance()
 
-    def narrow(self, kind: ScopeKind, *, lasting: bool = False) -> "Scope":
-        """The scope that a call made here uses, if its function declares `kind`."""
+    def module(self, lasting: bool) -> "Scope":
+        """The scope that a call made here uses, if its function declares `scope="module"`."""
         return self
-
-
-def _release_later(handle: Handle) -> None:
-    """Let go of `handle` outside the lock, and after the entries that point into it."""
-    guard.defer(lambda: handle)
 
 
 process = Scope(None)
@@ -98,24 +93,23 @@ class PointScope(Scope):
         self.parent.points.remove(self)
         del points[id(self.ip)]
         super().close(cause)
-        _release_later(self.ip)
+        guard.release_later(self.ip)  # After the entries that point into its module.
         self.ip = None
 
-    def narrow(self, kind: ScopeKind, *, lasting: bool = False) -> Scope:
-        if kind != "module":
-            return self.parent if kind == "context" else self
-        module = self._modules.get(lasting)
-        if module is None or module.closed:
-            chain = ancestors(owner_of(self.ip))
+    def module(self, lasting: bool) -> Scope:
+        known = self._modules.get(lasting)
+        if known and not known.closed:
+            return known
+        with guard:
+            chain = [] if self.closed else ancestors(owner_of(self.ip))
             op = next((op for op in chain if op.name in MODULE_OPS), None)
             if op is None:
                 return self
             name, root = (address(op), lasting), address(chain[-1])
-            module = self.parent.modules.get(name) or ModuleScope(
+            module = self._modules[lasting] = self.parent.modules.get(name) or ModuleScope(
                 self.parent, name, root, self._anchor(root, lasting)
             )
-            self._modules[lasting] = module
-        return module
+            return module
 
     def _anchor(self, root: int, lasting: bool) -> "PointScope | None":
         """The outermost open `with` until whose end the module is alive, or heard to die."""
@@ -165,16 +159,21 @@ class Stores:
         self._on_drop = on_drop
 
     def open(self, scope: Scope) -> Store:
+        """Takes no lock: the store is entered first, so it is either closed with the scope or
+        sees that the scope has closed."""
         store = self.by_scope.get(scope)
         if store is None:
-            store = self.by_scope[scope] = self._make(scope.kind)
+            store = self.by_scope.setdefault(scope, self._make(scope.kind))
             scope.tenants[id(self)] = weakref.ref(self)
+            if scope.closed:
+                with guard:
+                    self.leave(scope, EvictionCause.SCOPE_CLOSED)
         return store
 
     def leave(self, scope: Scope, cause: EvictionCause) -> None:
         scope.tenants.pop(id(self), None)
-        self.by_scope.pop(scope).close(cause)
-        _threads.advance()
+        if store := self.by_scope.pop(scope, None):
+            store.close(cause)
 
     def live(self) -> list[Store]:
         stores = list(self.by_scope.copy().values())
@@ -186,6 +185,7 @@ class Stores:
     def clear(self, cause: EvictionCause) -> None:
         for scope in list(self.by_scope):
             self.leave(scope, cause)
+        _threads.advance()
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():

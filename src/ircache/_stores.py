@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 from ._guard import guard
 from ._keys import Key, Weak
-from ._metrics import Metrics, OnEvict, publish_evictions
+from ._metrics import Metrics, OnEvict, listeners, publish_evictions
 from ._records import Bypass, BypassReason, EvictionCause, ScopeKind
 from ._rules import rule_for
 from ._table import Entry, Table
@@ -79,8 +79,11 @@ class Store:
     def _report(self, entries: list[Entry], cause: EvictionCause) -> None:
         if entries:
             self._metrics.evictions[cause] += len(entries)
-            event = (self._metrics.name, self.scope, cause, entries, self._on_evict)
-            guard.defer(functools.partial(publish_evictions, *event))
+            if self._on_evict or listeners:
+                event = (self._metrics.name, self.scope, cause, entries, self._on_evict)
+                guard.defer(functools.partial(publish_evictions, *event))
+            else:
+                guard.defer(entries.clear)
 
 
 def _match(key: Key, entries: Iterable[Entry]) -> Entry | None:

@@ -2,98 +2,63 @@
 
 import threading
 import weakref
+from typing import Any, NamedTuple
 
 from ._mlir.binding import Binding, Handle, bindings
+from ._table import speedups
 
 # Replaced whenever a call might go to another store than before. Until then, a cached function
 # reuses the store that it last found.
-epoch = [object()]
+epoch: list[object] = speedups.epoch if speedups else [None]
 
 
 def advance() -> None:
     epoch[0] = object()
 
 
-_UNASKED = object()
+advance()
 
 
-class Place:
-    """A context, and the insertion point that is active in it, if any."""
-
-    __slots__ = ("_ip", "binding", "context", "is_watched")
-
-    def __init__(
-        self, binding: Binding, context: Handle, ip: Handle = _UNASKED, *, is_watched: bool = True
-    ) -> None:
-        self.binding = binding
-        self.context = context
-        self._ip = ip
-        # False in a `with` that opened before the hooks went in, which will also close unheard.
-        self.is_watched = is_watched
-
-    @property
-    def ip(self) -> Handle | None:
-        if self._ip is _UNASKED:  # Slow when there is none, so put off until a cache needs it.
-            self._ip = self.binding.current_ip()
-        return self._ip
+class Place(NamedTuple):
+    binding: Binding
+    context: Handle
+    # False in a `with` that opened before the hooks went in, which will also close unheard.
+    is_watched: bool
 
 
 class Thread:
     def __init__(self) -> None:
-        self.frames: list[tuple[Handle, Place]] = []
+        # What was entered, its binding, and the context that was then current.
+        self.frames: list[tuple[Handle, Binding, Handle]] = []
         self.unwatched_context: int | None = None
+        self.last_found: tuple[object, Any] = (None, None)
         self.disabled = 0
         self.editing = 0
         self.quiet = 0
         self.listening = False
 
-    def push(self, binding: Binding, handle: Handle) -> None:
-        context = binding.Context.current
-        frames = self.frames
-        if isinstance(handle, binding.ir.InsertionPoint):
-            place = Place(binding, context, handle)
-        elif frames and frames[-1][1].context is context:
-            frames.append((handle, frames[-1][1]))
-            return
-        else:
-            place = Place(binding, context)
-        frames.append((handle, place))
-        advance()
-
-    def pop(self, binding: Binding) -> Place | None:
-        """Drop the binding's top frame, as MLIR does. Return its place if that is now left."""
-        frames = self.frames
-        index = len(frames) - 1
-        while index >= 0 and frames[index][1].binding is not binding:
-            index -= 1
-        place = frames.pop(index)[1] if index >= 0 else None
-        if frames and frames[-1][1] is place:
-            return None
-        advance()
-        return place
-
-    def place(self, binding: Binding | None = None) -> Place | None:
-        """Where `binding`, or else the innermost one, would build now."""
-        for _, place in reversed(self.frames):
-            if binding is None or place.binding is binding:
-                return place
-        for candidate in [binding] if binding else list(bindings.values()):
-            if (context := candidate.Context.current) is not None:
+    def place(self, wanted: Binding | None = None) -> Place | None:
+        """The current context of a binding, or else of the innermost one."""
+        for _, binding, context in reversed(self.frames):
+            if wanted is None or binding is wanted:
+                return Place(binding, context, True)
+        for binding in [wanted] if wanted else list(bindings.values()):
+            if (context := binding.Context.current) is not None:
                 self.unwatched_context = id(context)
-                return Place(candidate, context, is_watched=False)
+                return Place(binding, context, False)
         self.unwatched_context = None
         return None
-
-    def has_entered(self, ip: Handle) -> bool:
-        return any(handle is ip for handle, _ in self.frames)
 
     def entered_ips(self, context: Handle) -> list[Handle]:
         """The open `with InsertionPoint` blocks of a context, outermost first."""
         return [
             handle
-            for handle, place in self.frames
-            if place.context is context and isinstance(handle, place.binding.ir.InsertionPoint)
+            for handle, binding, inside in self.frames
+            if inside is context and isinstance(handle, binding.InsertionPoint)
         ]
+
+    def has_entered(self, ip: Handle) -> bool:
+        return id(ip) in [id(frame[0]) for frame in self.frames]
 
 
 _threads: set[weakref.ref[Thread]] = set()
@@ -107,10 +72,36 @@ def _thread_ended(reference: weakref.ref[Thread]) -> None:
 class _Local(threading.local):
     def __init__(self) -> None:
         self.thread = Thread()
+        self.frames = self.thread.frames
         _threads.add(weakref.ref(self.thread, _thread_ended))
 
 
 local = _Local()
+
+
+def push(binding: Binding, handle: Handle) -> None:
+    """Note an `__enter__`. This and `pop` have twins in `_c/frames.c`."""
+    frames, context = local.frames, binding.Context.current
+    if isinstance(handle, binding.InsertionPoint) or not (frames and frames[-1][2] is context):
+        advance()
+    frames.append((handle, binding, context))
+
+
+def pop(binding: Binding, handle: Handle) -> bool:
+    """Note an `__exit__`, and say whether calls may now go elsewhere.
+
+    As MLIR does, drop the binding's top frame, whichever that is.
+    """
+    frames = local.frames
+    for index in reversed(range(len(frames))):
+        if frames[index][1] is binding:
+            _, _, context = frames.pop(index)
+            is_point = isinstance(handle, binding.InsertionPoint)
+            if not is_point and frames and frames[-1][2] is context:
+                return False
+            break
+    advance()
+    return True
 
 
 def current_contexts() -> set[int | None]:
@@ -119,7 +110,7 @@ def current_contexts() -> set[int | None]:
     found: set[int | None] = {id(binding.Context.current) for binding in list(bindings.values())}
     for reference in _threads.copy():
         if thread := reference():
-            found.update(id(place.context) for _, place in thread.frames.copy())
+            found.update([id(frame[2]) for frame in thread.frames.copy()])
             if thread is not here or thread.frames:
                 found.add(thread.unwatched_context)
     return found

@@ -1,7 +1,8 @@
 /* The base class of a decorated function: the common cases of `Cache.call`, and the module. */
 #include "speedups.h"
 
-static PyObject *epoch, *listeners; /* The lists in _threads.py and _metrics.py. */
+PyObject *epoch;
+static PyObject *listeners; /* The list in _metrics.py. */
 static PyObject *call_name, *finish_name, *stable_site_name;
 
 typedef struct {
@@ -205,7 +206,7 @@ static PyObject *Callable_call(Callable *self, PyObject *const *args, size_t nar
     return ask_python(call_name, stack, 3, call);
 }
 
-static PyObject *Callable_get(PyObject *self, PyObject *instance, PyObject *owner) {
+PyObject *bind_method(PyObject *self, PyObject *instance, PyObject *owner) {
     return instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
@@ -241,34 +242,31 @@ static void Callable_dealloc(Callable *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
-#define CALL_FLAGS (Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR)
-
 static PyTypeObject CallableType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "ircache._speedups.Callable",
     .tp_basicsize = sizeof(Callable),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE | CALL_FLAGS,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE | METHOD_FLAGS,
     .tp_new = Callable_new,
     .tp_call = PyVectorcall_Call,
     .tp_vectorcall_offset = offsetof(Callable, vectorcall),
-    .tp_descr_get = Callable_get,
+    .tp_descr_get = bind_method,
     .tp_traverse = (traverseproc)Callable_traverse,
     .tp_clear = (inquiry)Callable_clear,
     .tp_dealloc = (destructor)Callable_dealloc,
     .tp_members = (PyMemberDef[]){{"_cache", T_OBJECT_EX, offsetof(Callable, cache)}, {NULL}},
 };
 
-/* ---- The module. _callable.py is its only user. ---- */
+/* ---- The module. ---- */
 
 static PyObject *configure(PyObject *module, PyObject *args) {
     PyTypeObject *subclass;
-    PyObject *rule_for, *keyword, *state, *epoch_, *listeners_;
-    if (!PyArg_ParseTuple(args, "O!OOOO!O!", &PyType_Type, &subclass, &rule_for, &keyword, &state,
-                          &PyList_Type, &epoch_, &PyList_Type, &listeners_)) {
+    PyObject *rule_for, *keyword, *state, *listeners_;
+    if (!PyArg_ParseTuple(args, "O!OOOO!", &PyType_Type, &subclass, &rule_for, &keyword, &state,
+                          &PyList_Type, &listeners_)) {
         return NULL;
     }
-    subclass->tp_flags |= CALL_FLAGS; /* A class statement does not pass these on. */
-    Py_XSETREF(epoch, Py_NewRef(epoch_));
+    subclass->tp_flags |= METHOD_FLAGS; /* A class statement does not pass these on. */
     Py_XSETREF(listeners, Py_NewRef(listeners_));
     key_configure(rule_for, keyword, state);
     key_forget_rules();
@@ -314,11 +312,14 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__speedups(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (!module || !(call_name = PyUnicode_InternFromString("call")) ||
+    if (!module || !(epoch = Py_BuildValue("[O]", Py_None)) ||
+        PyModule_AddObjectRef(module, "epoch", epoch) < 0 ||
+        !(call_name = PyUnicode_InternFromString("call")) ||
         !(finish_name = PyUnicode_InternFromString("finish")) ||
         !(stable_site_name = PyUnicode_InternFromString("stable_site")) ||
         PyModule_AddType(module, &CountersType) < 0 || PyModule_AddType(module, &EntryType) < 0 ||
-        PyModule_AddType(module, &TableType) < 0 || PyModule_AddType(module, &CallableType) < 0) {
+        PyModule_AddType(module, &TableType) < 0 || PyModule_AddType(module, &CallableType) < 0 ||
+        PyModule_AddType(module, &FrameHookType) < 0) {
         Py_CLEAR(module);
     }
     return module;

@@ -10,6 +10,15 @@
 #include <stdint.h>
 #include <structmember.h>
 
+/* ---- call.c and frames.c ---- */
+
+#define METHOD_FLAGS (Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR)
+
+extern PyObject *epoch; /* A list of one token: see _threads.py. */
+extern PyTypeObject FrameHookType;
+
+PyObject *bind_method(PyObject *self, PyObject *instance, PyObject *owner);
+
 /* ---- table.c: the twins of _table.py ---- */
 
 typedef struct {

@@ -66,6 +66,7 @@ class Binding:
         # The native class. `ir.Context` becomes a Python subclass of it as the package loads.
         context = getattr(ir, "_BaseContext", None) or ir.Context
         self.Context: Any = next(c for c in reversed(context.__mro__) if "__enter__" in vars(c))
+        self.InsertionPoint: Any = ir.InsertionPoint
         self._is_pybind11 = type(ir.Value).__name__ == "pybind11_type"
 
     def sibling(self, name: str) -> Any:
@@ -74,7 +75,7 @@ class Binding:
 
     def current_ip(self) -> Handle | None:
         try:
-            return self.ir.InsertionPoint.current
+            return self.InsertionPoint.current
         except ValueError:
             return None
 
@@ -88,7 +89,7 @@ class Binding:
             return lambda value: type_of(value).context
         if base in (self.ir.Block, self.ir.Region):
             return lambda part: part.owner.context
-        if base is self.ir.InsertionPoint:
+        if base is self.InsertionPoint:
             return lambda ip: (op := owner_of(ip)) and op.context
         return getattr(vars(base).get("context"), "fget", None)
 
@@ -126,12 +127,6 @@ def classify(cls: type) -> HandleClass | None:
             role = _ROLES.get(base.__name__, Role.IR_PART)
             return HandleClass(binding, role, base, binding.context_getter(role, base))
     return None
-
-
-def context_of(handle: object) -> Handle | None:
-    """The context of a live handle. None for other objects, and for handles that do not tell."""
-    known = classify(type(handle))
-    return known.context_of(handle) if known and known.context_of else None
 
 
 def owner_of(ip: Handle) -> Handle | None:

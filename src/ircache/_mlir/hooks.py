@@ -4,16 +4,16 @@ No probe of a cached handle is safe once its IR may be gone, so the cache has to
 before they happen. Each wrapper calls whatever it replaced, which may be another's wrapper.
 """
 
+import contextlib
 import enum
 import functools
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence, Sized
 from types import FrameType, ModuleType
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
-from .binding import Binding, Handle, context_of, discover
+from .binding import Binding, Handle, discover
 from .imports import AfterImport
 
 
@@ -25,12 +25,18 @@ class Reach(enum.IntEnum):
     TYPES = 3
 
 
-class Observer(Protocol):
-    def entered(self, binding: Binding, handle: Handle) -> None: ...
-    def exited(self, binding: Binding, handle: Handle) -> None: ...
-    def module_made(self, module: Handle) -> None: ...
-    def is_watching(self) -> bool: ...
-    def editing(self, context: Handle | None, reach: Reach) -> AbstractContextManager[None]: ...
+class Observer(NamedTuple):
+    """Whom the wrappers tell."""
+
+    entered: Callable[[Binding, Handle], None]
+    exited: Callable[[Binding, Handle], None]
+    module_made: Callable[[Handle], None]
+    # Makes an edit of these arguments, or of what they are in, by calling the last parameter.
+    edit: Callable[[Sequence[Any], Reach, Callable[[], Any]], Any]
+    # Empty while no context has entries.
+    contexts: Sized
+    # Makes a quicker wrapper that does the work of `entered` or `exited`, if there is one.
+    frame_hook: Callable[[Any, Binding, Any, bool, bool], Any] | None
 
 
 # The names below start with the last part of a native module's name.
@@ -111,7 +117,7 @@ class Hooks:
         self._done: set[str] = set()
         self._lock = threading.RLock()
         # An integration may vouch that an edit, made from some frame, touches nothing cached.
-        self.exemptions: list[Callable[[FrameType, Reach], bool]] = []
+        self.exemptions: list[Callable[[FrameType | None, Reach], bool]] = []
 
     def install(self) -> None:
         sys.meta_path.insert(0, AfterImport(_is_native, lambda _: self.scan()))
@@ -141,10 +147,24 @@ class Hooks:
             wrap(path, functools.partial(self._edit, path, reach))
         if binding:
             for path in FRAMES:
-                wrap(f"{path}.__enter__", _reporting(self._observer.entered, binding))
-                wrap(f"{path}.__exit__", _reporting(self._observer.exited, binding))
+                for method in ("__enter__", "__exit__"):
+                    wrap(f"{path}.{method}", functools.partial(self._frame, binding, path, method))
             for path in MODULE_MAKERS:
                 wrap(path, self._module_maker)
+
+    def _frame(self, binding: Binding, path: str, method: str, original: _Function) -> Any:
+        observer, is_exit = self._observer, method == "__exit__"
+        if observer.frame_hook:
+            is_point = path == "ir.InsertionPoint"
+            return observer.frame_hook(original, binding, binding.Context, is_point, is_exit)
+        report = observer.exited if is_exit else observer.entered
+
+        def frame_method(self: Handle, /, *args: Any, **kwargs: Any) -> Any:
+            result = original(self, *args, **kwargs)
+            report(binding, self)
+            return result
+
+        return frame_method
 
     def _module_maker(self, original: _Function) -> _Function:
         def make_module(*args: Any, **kwargs: Any) -> Any:
@@ -156,45 +176,23 @@ class Hooks:
 
     def _edit(self, path: str, reach: Reach, original: _Function) -> _Function:
         observer, is_driver = self._observer, path in DRIVERS
+        deletes, sets_attribute = path.endswith("__delitem__"), path.endswith("Map.__setitem__")
 
         def edit(*args: Any, **kwargs: Any) -> Any:
-            if not (is_driver or observer.is_watching()):
+            if not (is_driver or observer.contexts):
                 return original(*args, **kwargs)
-            try:
-                context, actual = _target(path, reach, [*args, *kwargs.values()])
-            except (LookupError, RuntimeError, TypeError, ValueError):
-                # A bad call or a dead handle. The binding has the better message.
-                return original(*args, **kwargs)
-            caller = sys._getframe().f_back
-            if caller and any(is_exempt(caller, actual) for is_exempt in self.exemptions):
-                return original(*args, **kwargs)
-            with observer.editing(context, actual):
-                return original(*args, **kwargs)
+            subjects, actual = (*args, *kwargs.values()), reach
+            with contextlib.suppress(Exception):  # A bad call. The binding has the better message.
+                if deletes:
+                    subjects = (args[0][args[1]],)
+                elif sets_attribute and args[1] not in args[0]:
+                    actual = Reach.VALUES  # A new attribute leaves a symbol what it was.
+            for is_exempt in self.exemptions:
+                if is_exempt(sys._getframe().f_back, actual):
+                    return original(*args, **kwargs)
+            return observer.edit(subjects, actual, functools.partial(original, *args, **kwargs))
 
         return edit
-
-
-def _target(path: str, reach: Reach, args: list[Any]) -> tuple[Handle | None, Reach]:
-    """The context that a call will edit, if its arguments tell, and how far the edit reaches."""
-    if path.endswith("__delitem__"):
-        args = [args[0][args[1]]]
-    elif path.endswith("OpAttributeMap.__setitem__") and args[1] not in args[0]:
-        reach = Reach.VALUES  # A new attribute leaves a symbol what it was.
-    return next((c for c in map(context_of, args) if c is not None), None), reach
-
-
-def _reporting(
-    report: Callable[[Binding, Handle], None], binding: Binding
-) -> Callable[[_Function], _Function]:
-    def make(original: _Function) -> _Function:
-        def frame_method(self: Handle, /, *args: Any, **kwargs: Any) -> Any:
-            result = original(self, *args, **kwargs)
-            report(binding, self)
-            return result
-
-        return frame_method
-
-    return make
 
 
 def _is_native(name: str) -> bool:

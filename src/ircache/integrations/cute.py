@@ -95,19 +95,18 @@ def _patch(module: ModuleType) -> None:
         register_key(namespace["Numeric"], _scalar_key)
 
 
-def _is_part_of_building(frame: FrameType, reach: Reach) -> bool:
+def _is_part_of_building(frame: FrameType | None, reach: Reach) -> bool:
     """Whether CuTe DSL itself is finishing an op that it has just made, outside any cache.
 
     It adds attributes to new ops, and moves a conditional expression's arms into place.
     """
-    while frame.f_back and _module_of(frame).startswith("cutlass._mlir."):  # Generated setters.
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith("cutlass._mlir."):  # Past the generated setters.
+            adds_attribute = reach is Reach.VALUES and module.startswith("cutlass.")
+            return adds_attribute or module == _CONTROL_FLOW
         frame = frame.f_back
-    module = _module_of(frame)
-    return module == _CONTROL_FLOW or (reach is Reach.VALUES and module.startswith("cutlass."))
-
-
-def _module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
+    return False
 
 
 def _scalar_key(scalar: Any) -> object:
