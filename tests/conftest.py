@@ -38,6 +38,7 @@ def pytest_ignore_collect(collection_path, config):
         "jax_integration": config.option.binding == "jax",
         "numba_integration": config.option.numba,
         "test_two_bindings.py": config.option.second_binding,
+        "test_docs.py": config.option.binding == "iree",
         "test_execution.py": config.option.binding in ("iree", "upstream"),
     }
     return None if wanted.get(collection_path.name, True) else True

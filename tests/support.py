@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -174,6 +175,14 @@ def python(*args, env=(), check=True, cwd=None):
 def script(source, **options):
     """Run source in a new process, and return what it printed."""
     return python("-c", textwrap.dedent(source), **options).stdout.strip()
+
+
+def run_page(path, folder):
+    """Run a page's Python blocks as one script, and check what `# ->` comments say they print."""
+    source = "".join(re.findall(r"```python\n(.*?)```", (ROOT / path).read_text(), re.DOTALL))
+    (folder / "page.py").write_text(source)
+    printed = python("page.py", cwd=folder).stdout.splitlines()
+    assert source and set(re.findall(r"# -> (.*)", source)) <= set(printed), printed
 
 
 class Wrapped(ir.Value):

@@ -7,6 +7,8 @@ import sys
 import weakref
 from collections.abc import Callable
 
+from typing_extensions import override
+
 from . import _threads
 from ._guard import guard
 from ._mlir.binding import MODULE_OPS, Handle, address, ancestors, owner_of
@@ -60,6 +62,7 @@ class ContextScope(Scope):
         self.modules: dict[tuple[int, bool], ModuleScope] = {}
         contexts[id(context)] = self
 
+    @override
     def close(self, cause: EvictionCause) -> None:
         for scope in [*self.modules.values(), *self.points]:
             scope.close(cause)
@@ -87,6 +90,7 @@ class PointScope(Scope):
         """Whether no call can come here again."""
         return sys.getrefcount(self.ip) <= 2  # This scope, and this call's argument.
 
+    @override
     def close(self, cause: EvictionCause) -> None:
         for module in list(self.anchored):
             module.close(cause)
@@ -96,6 +100,7 @@ class PointScope(Scope):
         guard.release_later(self.ip)  # After the entries that point into its module.
         self.ip = None
 
+    @override
     def module(self, lasting: bool) -> Scope:
         known = self._modules.get(lasting)
         if known and not known.closed:
@@ -142,6 +147,7 @@ class ModuleScope(Scope):
         if anchor:
             anchor.anchored.add(self)
 
+    @override
     def close(self, cause: EvictionCause) -> None:
         del self._parent.modules[self._name]
         if self._anchor:

@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
+from typing_extensions import override
+
 from ._guard import guard
 from ._keys import Key, Weak
 from ._metrics import Metrics, OnEvict, listeners, publish_evictions
@@ -98,12 +100,14 @@ class WeakStore(Store):
         self._weak = weak
         self._watchers: dict[Entry, list[weakref.ref[Any]]] = {}
 
+    @override
     def get(self, key: Key) -> Any:
         result = super().get(key)
         if type(result) is Weak and (result := result()) is None:
             return MISSING
         return result
 
+    @override
     def _add(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
         referents = [entry.result] if self._weak == "values" else arguments
         weak = {id(obj): obj for obj in referents if _can_hold_weakly(obj)}
@@ -120,6 +124,7 @@ class WeakStore(Store):
         self._watchers[entry] = [weakref.ref(obj, callback) for obj in weak.values()]
         return super()._add(entry, arguments)
 
+    @override
     def _report(self, entries: list[Entry], cause: EvictionCause) -> None:
         for entry in entries:
             del self._watchers[entry]
@@ -162,10 +167,12 @@ class PolicyStore(Store):
         self._evict([entry for entry, _ in expired], EvictionCause.EXPIRED)
         return expired
 
+    @override
     def find(self, key: Key) -> Entry | None:
         self.expire()
         return super().find(key)
 
+    @override
     def get(self, key: Key) -> Any:
         entry = None if guard.is_held() else super().find(key)
         if entry is None:
@@ -182,6 +189,7 @@ class PolicyStore(Store):
             entry.hits += 1
         return entry.result
 
+    @override
     def _add(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
         try:
             self._policy[entry] = entry.result
@@ -197,6 +205,7 @@ class PolicyStore(Store):
         """For entries that a policy dropped, or never took, without telling."""
         return EvictionCause.EXPIRED if self._is_timed else EvictionCause.SIZE
 
+    @override
     @guard.exclusive
     def expire(self) -> None:
         self._expire_all()
@@ -205,6 +214,7 @@ class PolicyStore(Store):
         if self._is_timed and not self.table.closed:
             self._policy.expire()
 
+    @override
     def close(self, cause: EvictionCause) -> None:
         policy, self._policy = self._policy, None
         # It has references to itself, so without this it would hold results until a collection.

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import python, script
+from support import python, run_page, script
 
 HERE = Path(__file__).parent
 
@@ -59,6 +59,10 @@ def test_scalars_hit_when_they_hold_the_same(run):
 
 def test_no_context_is_kept_alive(run):
     assert run("contexts", "ircache") <= run("contexts", "no cache") < run("contexts", "stock")
+
+
+def test_the_docs(tmp_path):
+    run_page("docs/cute.md", tmp_path)
 
 
 INSTALL = """

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from typing_extensions import override
+
 from .. import _admission
 from .._cache import Args, Cache, Kwargs, Options, Site
 from .._keys import Key, Unkeyable
@@ -67,6 +69,7 @@ class OutlineCache(Cache):
         name = options.name or getattr(function, "__name__", type(function).__name__)
         self._stem = short_name(identifier(identifier(name).strip("_") or "fn"), _STEM_LIMIT)
 
+    @override
     def call(self, args: Args, kwargs: Kwargs) -> Any:
         split = self.arguments.split(args, kwargs)
         site = self.site(split.ip, split.context)
@@ -86,6 +89,7 @@ class OutlineCache(Cache):
             results = ops.call(callee.symbol, signature.values, callee.result_types)
             return fill(ir, callee.result, iter(results))
 
+    @override
     def preview(self, args: Args, kwargs: Kwargs, context: Handle | None) -> Key | Bypass:
         return self._key_of(self._flatten(_ir_of(context), args, kwargs)) if context else _NO_MODULE
 

@@ -1,0 +1,42 @@
+# Each target sets up what it needs in a local virtual environment.
+PYTHON ?= python3
+INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_c/*)
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/ready
+	.venv/bin/python examples/stencil.py
+
+test: .venv/ready
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4
+
+lint: .venv/ready
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+
+bench: .venv-bench/ready $(if $(shell command -v micromamba),.envs/upstream/ready)
+	.venv-bench/bin/python benchmarks/run.py --upstream .envs/upstream/bin/python
+
+clean:
+	rm -rf .venv .venv-bench .envs build dist src/*.egg-info src/ircache/*.so
+
+# Dependency groups need pip 25.1.
+define install
+	$(@D)/bin/python -m pip install -q "pip>=25.1"
+	$(@D)/bin/python -m pip install -q $(1)
+	touch $@
+endef
+
+.venv/ready: $(INSTALL_INPUTS)
+	$(PYTHON) -m venv .venv
+	$(call install,-e ".[prometheus]" --group iree --group test --group lint)
+
+.venv-bench/ready: $(INSTALL_INPUTS)
+	$(PYTHON) -m venv .venv-bench
+	$(call install,-e ".[cute]" -e ".[numba]" --group iree --group jax --group bench)
+
+.envs/upstream/ready: $(INSTALL_INPUTS)
+	test -d $(@D) || micromamba create -q -y -p $(abspath $(@D)) -c conda-forge \
+		python=3.12 mlir-python-bindings=19.1 numpy pip
+	$(call install,-e .)
