@@ -34,17 +34,20 @@ def jax_workload(variant):
     if variant == "ircache":
         import ircache  # noqa: F401
     sys.path.insert(0, str(TESTS / "jax_integration"))
-    from jax_model import traced
+    from jax_model import jax, traced
 
-    for width in itertools.count(2):  # A new shape each time, or JAX would reuse its lowering.
-        yield traced(width).lower
+    program = traced(8)
+    while True:
+        jax.clear_caches()  # Or JAX would reuse its lowering.
+        yield program.lower
 
 
 def serve(workload, variant):
     """Do one job for each line of input, and print how long it took."""
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     jobs = {"cute": cute_workload, "jax": jax_workload}[workload](variant)
-    for _, job in zip(sys.stdin, jobs, strict=False):
+    for _ in sys.stdin:
+        job = next(jobs)
         start = time.perf_counter()
         job()
         print("seconds", time.perf_counter() - start, flush=True)
@@ -65,14 +68,13 @@ def take_turn(stock, ours, turn):
 def compare(workload):
     """Each start's median times without and with ircache, and its median ratio."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    turns = TURNS if workload == "cute" else TURNS // 4
     for _ in range(STARTS):
         command = [sys.executable, __file__, workload]
         with (
             subprocess.Popen([*command, "stock"], **pipes) as stock,
             subprocess.Popen([*command, "ircache"], **pipes) as ours,
         ):
-            pairs = [take_turn(stock, ours, turn) for turn in range(WARM_UP + turns)][WARM_UP:]
+            pairs = [take_turn(stock, ours, turn) for turn in range(WARM_UP + TURNS)][WARM_UP:]
         yield [statistics.median(x) for x in zip(*((a, b, b / a) for a, b in pairs), strict=True)]
 
 

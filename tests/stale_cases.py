@@ -11,6 +11,7 @@ from support import (
     PACKAGE,
     POLICIES,
     PassManager,
+    Scalar,
     add,
     building,
     constant,
@@ -324,13 +325,14 @@ def an_explicit_point_in_a_module_that_dies(cache):
 @case()
 def a_body_that_edits_is_still_cached(cache):
     @cache()
-    def marked():
-        value = constant(1)
+    def marked(operand):
+        value = add(operand, operand)
         value.owner.attributes["test.mark"] = seven()
         return value
 
     with building():
-        assert marked() is marked()
+        one = constant(1)
+        assert marked(one) is marked(one)
 
 
 @case()
@@ -379,6 +381,21 @@ def a_pass_that_disowns_the_open_insertion_point(cache):
         other = ir.InsertionPoint(block)
         PassManager.parse("builtin.module(cse)").run(module.operation)
         assert cached() == cached(ip=other) == i32()
+
+
+@case()
+def an_argument_that_gains_a_value_later(cache):
+    class Lazy(Scalar):
+        pass
+
+    cached = cache(scope="context")(lambda scalar: i32())
+    context = new_context()
+    for _ in range(3):
+        with building(context) as module:
+            scalar = Lazy(8)
+            cached(scalar)
+            use(scalar.ir_value())
+            assert module.operation.verify()
 
 
 @case()

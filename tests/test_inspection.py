@@ -9,7 +9,7 @@ import weakref
 
 import cachetools
 import pytest
-from support import Thing, building, constant, counts, i32, ir, ops, region, script
+from support import Thing, building, constant, counts, i32, ir, new_context, ops, region, script
 
 import ircache
 from ircache import cached_ir, lru_cache_ir
@@ -127,6 +127,31 @@ def test_expiry_under_a_time_aware_policy(lifetime):
     now[0] = 5
     assert cached.cache_info().currsize == 0
     assert causes(seen) == ["expired"] * 2
+
+
+def test_what_has_expired_by_the_end_of_its_scope_counts_as_expired():
+    now = [0]
+    cached = ircache.ttl_cache_ir(ttl=5, timer=lambda: now[0])(constant)
+    with building():
+        cached(1)
+        now[0] = 5
+        cached(2)
+        now[0] = 10
+    assert cached.cache_stats().evictions == {"expired": 2}
+
+
+def test_explaining_in_a_new_context_pushes_none_out():
+    cached = lru_cache_ir(lambda context: 0)
+    contexts = [new_context() for _ in range(6)]
+    gc.collect()
+    for context in contexts[:4]:
+        cached(context)
+    assert [cached.cache_explain(context).outcome for context in contexts[3:]] == [
+        "hit",
+        "miss",
+        "miss",
+    ]
+    assert cached.cache_stats().evictions == {}
 
 
 def test_a_policy_may_weigh_results():

@@ -103,6 +103,10 @@ UNLIKE = [
     (frozenset([0.0]), frozenset([-0.0])),
     (collections.defaultdict(int), collections.defaultdict(list)),
     (Plain(0.0), Plain(-0.0)),
+    (Plain(np.float64(0)), Plain(-np.float64(0))),
+    (Plain(2), Plain(2.0)),
+    (Plain((1, 1)), Plain((True, 1))),
+    (Plain((1.0, 1)), Plain((1, 1.0))),
     (Thing(), Thing()),
     (Unique(1), Unique(1)),
 ]
@@ -225,11 +229,27 @@ def test_the_key_is_a_snapshot():
     assert (cached(items), cached([1]), cached(record)) == ("[1, 2]", "[1]", "Unique(x=2)")
 
 
-def test_a_result_that_holds_a_mutable_argument_is_not_kept(module):
-    cached, items = lru_cache_ir(lambda items: (items,)), [1]
-    cached(items)
-    items.append(2)
-    assert cached([1]) == ([1],)
+def holding(value):
+    thing = Thing()
+    thing.value = value
+    return thing
+
+
+@pytest.mark.parametrize("wrap", [lambda x: (x,), holding, lambda x: holding(holding(x))])
+def test_a_result_that_holds_a_mutable_argument_is_not_kept(module, wrap):
+    class Array:
+        __hash__ = None
+
+    register_key(Array, lambda array: 0)
+    cached = lru_cache_ir(wrap)
+    cached([1]), cached(Mutable(1)), cached(Array())
+    assert cached.cache_stats().bypasses == {"mutable_argument": 3}
+
+
+def test_a_record_with_identity_hits_whatever_it_holds(module):
+    record = Unique(module)
+    record.other = Unique(record)
+    assert shares(record, record) and not shares(record, Unique(module))
 
 
 def test_handles_are_keyed_by_identity(module):
@@ -273,14 +293,52 @@ def test_a_scalar_that_holds_a_value_emits_nothing(module):
     assert len(ops(module)) == 3
 
 
-def test_what_an_eq_emits_is_thrown_away(module):
+@pytest.mark.parametrize("kind", ["plain", "slots", "nested", "hash"])
+def test_what_an_eq_or_a_hash_emits_is_thrown_away(module, kind):
     class Lazy(Scalar):
+        __slots__ = ("value",) if kind == "slots" else ()
+
+        def __hash__(self):
+            return hash(self.ir_value()) if kind == "hash" else 7
+
+    class Outer(Plain):
         pass
 
-    first, second = Lazy(1), Lazy(1)
-    assert not shares(first, second)
-    assert len(ops(module)) == 1
-    assert (first.value, second.value) == (1, 1)
+    scalars = [Lazy(n) for n in (1, 1, 1, 2)]
+    arguments = list(map(Outer, scalars)) if kind == "nested" else scalars
+    cached = lru_cache_ir(lambda x: Thing())
+    for _ in range(3):  # Once a class is known to emit, it is keyed by its attributes.
+        results = list(map(cached, arguments))
+    assert len(ops(module)) == 1 and [scalar.value for scalar in scalars] == [1, 1, 1, 2]
+    assert cached(arguments[1]) is results[2] is not results[3]
+
+
+def test_a_class_need_not_be_hashable(module):
+    class Meta(type):
+        __eq__ = lambda cls, other: 1 / 0  # noqa: E731
+
+    cls = Meta("Odd", (), {})
+    cached = lru_cache_ir(lambda x: cls())
+    assert cached(cls) is cached(cls) and cached(one := cls()) is cached(one)
+
+
+def test_a_disowned_handle_is_no_error(module):
+    cached, op = lru_cache_ir(lambda x: 1), constant(1).owner.operation
+    cached(op)
+    op.erase()
+    assert cached(0) == cached(op) == 1
+
+
+def test_a_bypass_makes_no_cycle():
+    cached, thing = lru_cache_ir(lambda *args: 0), Thing()
+    reference = weakref.ref(thing)
+    gc.disable()
+    try:
+        cached(thing, np.zeros(1))
+        del thing
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("answer", [lambda: 1, lambda: np.array([1, 1]), lambda: 1 / 0])

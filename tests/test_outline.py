@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import functools
 import gc
 import re
 import weakref
 
+import numpy as np
 import pytest
 from support import (
     BINDING,
@@ -41,6 +43,11 @@ Pair = collections.namedtuple("Pair", "x y")
 class Record:
     value: object
     note: str
+
+
+@dataclasses.dataclass
+class Counter:
+    n: int
 
 
 def callees(root, kind="func.func"):
@@ -271,6 +278,7 @@ def in_a_region(value):
         (lambda y, holder: holder.helper(y, holder), ValueError, "calls itself"),
         (lambda y, holder: hidden(y), TypeError, "cannot leave"),
         (lambda y, holder: add(y, y).owner, TypeError, "cannot leave"),
+        (lambda y, holder: lambda: y, TypeError, "cannot leave"),
         (lambda y, holder: iter([y]), TypeError, "cannot leave"),
         (lambda y, holder: add(y, y) and 1 / 0, ZeroDivisionError, "zero"),
     ],
@@ -283,6 +291,69 @@ def test_an_error_leaves_nothing_behind(module, x, body, error, message):
             holder.helper(x, holder)
     assert len(ops(module)) == 2 and not list(x.uses) and holder.helper.cache_info().currsize == 0
     del holder.value
+
+
+def test_a_value_left_in_the_callers_objects_is_refused_and_taken_back(module, x):
+    items, thing, scalar, variable = [0], Thing(), Scalar(1), None
+
+    def assign(y):
+        nonlocal variable
+        variable = y
+
+    for body, args in [
+        (lambda y, out: out.append(y), [items]),
+        (lambda y, out: setattr(out, "value", Scalar(y)), [thing]),
+        (lambda y, lazy: add(y, lazy.ir_value()), [scalar]),
+        (assign, []),
+    ]:
+        with pytest.raises(ValueError, match="left one of its own Values"):
+            outline(body)(x, *args)
+    assert (items, vars(thing), scalar.value, variable) == ([0], {}, 1, None)
+    assert len(ops(module)) == 2
+
+
+def test_an_errors_values_may_still_be_printed():
+    source = """
+        from support import add, building, function, i32, ircache
+        @ircache.outline
+        def fail(y):
+            raise KeyError(add(x, y))
+        with building() as module, function("main", i32()) as (x,):
+            try:
+                fail(x)
+            except KeyError as error:
+                print(error.args[0].owner.name, len(list(x.uses)))
+        module.operation.verify()
+    """
+    assert script(source) == "arith.addi 0"
+
+
+def test_mutable_results_are_the_callers_own(x):
+    helper = outline(lambda: (Counter(1), {1}))
+    counter, members = helper()
+    counter.n += 1
+    members.add(2)
+    assert helper() == (Counter(1), {1}) and counts(helper) == (1, 1, 0)
+
+
+def test_an_op_stands_for_its_result(module, x):
+    outline(scaled)(constant(1).owner, 2)
+    assert len(ops(module, "func.call")[0].operands) == 1
+
+
+def test_what_a_closure_holds(module, x):
+    n, array = 2, np.zeros(2)
+    read = functools.lru_cache(0)(lambda: n)
+    helper = outline(lambda y: module and scaled(y, read()))
+    helper(x), helper(x)
+    n = 3
+    helper(x)
+    assert counts(helper) == (1, 2, 0)
+
+    endless = outline(lambda y: array.size and endless(y))
+    assert "closure variable 'array' holds a ndarray" in str(endless.cache_explain(x))
+    with pytest.raises(ValueError, match="calls itself"):
+        endless(x)
 
 
 def test_a_value_in_the_closure_is_a_capture(x):

@@ -1,5 +1,7 @@
 """Who shares an entry, and when it ends."""
 
+import collections
+import contextlib
 import gc
 import sys
 import threading
@@ -127,7 +129,14 @@ def test_a_scope_too_wide_for_the_key_or_result_skips_the_cache():
 @pytest.mark.parametrize("scope", ["context", "module"])
 @pytest.mark.parametrize(
     "wrap",
-    [lambda v: v, lambda v: {"a": [(v,)]}, Scalar, lambda v: v.owner, lambda v: v.owner.results],
+    [
+        lambda v: v,
+        lambda v: {"a": [(v,)]},
+        Scalar,
+        lambda v: collections.deque([v]),
+        lambda v: v.owner,
+        lambda v: v.owner.results,
+    ],
 )
 def test_a_result_that_the_declared_scope_cannot_hold(module, scope, wrap):
     cached = lru_cache_ir(scope=scope, name="mine")(lambda: wrap(constant(1)))
@@ -252,6 +261,36 @@ def test_no_module_and_few_contexts_are_retained(cache, no_automatic_gc):
     assert alive(modules) == 0 and kind.cache_info().currsize == 4
     gc.collect()
     assert alive(contexts) == 0
+
+
+@pytest.mark.parametrize("where", ["context scope", "explicit ip", "no context"])
+def test_a_builder_as_self_does_not_keep_its_ir_alive(cache, where):
+    class Builder:
+        @cache(scope="context" if where == "context scope" else "insertion_point")
+        def width(self, ip=None):
+            return 32
+
+    with contextlib.nullcontext() if where == "no context" else new_context() as context:
+        builder = Builder()
+        builder.module = ir.Module.create(ir.Location.unknown(context or new_context()))
+        builder.ip = ir.InsertionPoint(builder.module.body) if where == "explicit ip" else None
+        builder.width(builder.ip), builder.width(builder.ip)
+        module = weakref.ref(builder.module)
+        del builder
+        gc.collect()
+        assert module() is None and counts(Builder.width) == (1, 1, 0)
+        assert Builder.width.cache_stats().evictions == {"collected": 1}
+
+
+def test_a_wrapped_handle_of_another_context_is_not_kept(module):
+    class Spec(Scalar):
+        __eq__, __hash__ = object.__eq__, object.__hash__
+
+    with building() as _other:
+        value, kind = constant(1), i32()
+    result, key = lru_cache_ir(lambda: Scalar(value)), lru_cache_ir(lambda spec: 0)
+    result(), key(Spec(kind))
+    assert counts(result) == counts(key) == (0, 0, 1)
 
 
 def test_explicit_contexts_are_bounded_too(no_automatic_gc):

@@ -49,12 +49,13 @@ class Site:
     home: Scope
     scope: Scope
     store: Store
+    frees: int  # As `home` counted them when this was found.
 
 
 class Cache:
     """All that stands behind one decorated function."""
 
-    lasting = False
+    lasting = False  # Whether module scopes outlive their `with`, as `outline` needs.
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self.function = function
@@ -107,7 +108,11 @@ class Cache:
         """For the accelerator: this thread's site, if it holds until the next epoch."""
         declared = self.options.scope
         found = _lifetimes.locate(declared, self.options.binding, None, None)
-        if isinstance(found, Bypass) or not found[1] or not (site := self.site_at(found[0])):
+        if (
+            isinstance(found, Bypass)
+            or not found.is_stable
+            or not (site := self.site_at(found.scope))
+        ):
             return None
         holds_values = declared == site.scope.kind == "insertion_point"
         return site, site.store.table, site.scope.context, holds_values
@@ -116,7 +121,7 @@ class Cache:
         """None if `home` has closed."""
         scope = home.module(self.lasting) if self.options.scope == "module" else home
         store = self.stores.open(scope)
-        return None if home.closed else Site(home, scope, store)
+        return None if home.closed else Site(home, scope, store, home.frees)
 
     def key(
         self,
@@ -156,8 +161,9 @@ class Cache:
             self.counters.body_seconds += seconds
 
     def _miss(self, site: Site, key: Key, args: Args, kwargs: Kwargs) -> Any:
-        if bypass := _admission.check_key(key, site.scope):
-            return self.skip(bypass, args, kwargs)
+        if misfit := _admission.check_key(key, site.scope):
+            return self.skip(misfit, args, kwargs)
+        bypass = None
         try:
             result = self._run(args, kwargs)
             bypass = self._keep(site, key, result, args, kwargs)
@@ -179,7 +185,8 @@ class Cache:
         split = self.arguments.split(args, kwargs)
         if site.store.table.closed:
             # The result is as new as the edit, but a Value among the arguments may be gone.
-            if key.holds_ir() or not (renewed := self.site_at(site.home)):
+            may_be_stale = site.home.frees != site.frees and key.holds_ir()
+            if may_be_stale or not (renewed := self.site_at(site.home)):
                 return _ENDED
             site = renewed
         if key.can_change or self.options.key:
@@ -191,7 +198,8 @@ class Cache:
         bypass = _admission.check_result(result, key, site.scope, declared, name)
         if bypass or self.options.maxsize == 0:
             return bypass
-        return site.store.put(key, result, (*split.args, *split.kwargs.values()))
+        arguments = (*split.args, *split.kwargs.values())
+        return site.store.put(key, result, arguments, _admission.owners_of_ir(key, site.scope))
 
     def count(self, key: Key, bypass: Bypass | None) -> None:
         """Count a call whose body has run."""

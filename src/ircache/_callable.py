@@ -63,7 +63,10 @@ def _add(items: Iterable[Any], tokens: list[Any], objects: list[Any]) -> bool:
         elif (rule := rules.get(id(cls))) is None:
             return False
         elif (kind := rule.kind) is HANDLE:
-            tokens += (rule.typed_tag or rule, rule.hash(item))
+            try:
+                tokens += (rule.typed_tag or rule, rule.hash(item))
+            except RuntimeError:  # A handle that the binding has disowned.
+                return False
             objects.append(item)
         elif kind is IDENTITY and not rule.role:  # A Context may choose the scope.
             tokens += (rule, id(item))

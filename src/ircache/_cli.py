@@ -1,12 +1,14 @@
 """`ircache run`: run a program, and report on its caches."""
 
 import argparse
+import atexit
 import importlib.util
 import json
 import os
+import pkgutil
 import runpy
 import sys
-import threading
+import types
 from collections.abc import Sequence
 
 from . import __version__
@@ -48,12 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if json_path and (problem := _check_output(json_path, program[0])):
         run.error(f"cannot write --json {options.json}: {problem}")
 
-    process = os.getpid()
-    try:
-        return _run(program, options.is_module)
-    finally:
-        if os.getpid() == process:  # Not in a child that the program forked.
-            _report(json_path)
+    # At exit, since Python first waits for the program's threads, whose calls belong in it.
+    atexit.register(_report, json_path, os.getpid())
+    return _run(program, options.is_module)
 
 
 def _prepare(target: str, is_module: bool) -> str | None:
@@ -64,14 +63,9 @@ def _prepare(target: str, is_module: bool) -> str | None:
         if os.path.isdir(target) and not os.path.exists(os.path.join(target, "__main__.py")):
             return f"cannot run {target}: it is a directory with no __main__.py"
         return None if os.access(target, os.R_OK) else f"cannot read the script {target}"
-    try:
-        spec = importlib.util.find_spec(target)
-        if spec and spec.submodule_search_locations is not None:
-            target += ".__main__"
-            spec = importlib.util.find_spec(target)
-    except (ImportError, ValueError) as error:
-        return f"cannot find the module {target}: {error}"
-    return None if spec else f"cannot find the module {target}"
+    package = target.partition(".")[0]  # Looking any further would run it.
+    is_found = package and (package in sys.modules or importlib.util.find_spec(package))
+    return None if is_found else f"cannot find the module {target}"
 
 
 def _check_output(path: str, script: str) -> str | None:
@@ -94,22 +88,31 @@ def _run(program: list[str], is_module: bool) -> int:
     try:
         if is_module:
             runpy.run_module(program[0], run_name="__main__", alter_sys=True)
-        else:
+        elif pkgutil.get_importer(program[0]):  # A directory or a zip file.
             runpy.run_path(program[0], run_name="__main__")
+        else:
+            _run_script(os.path.abspath(program[0]))
     except Exception as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 1
-    # Python would wait for these too, and their calls belong in the report.
-    for thread in threading.enumerate():
-        if type(thread) is threading.Thread and not thread.daemon:
-            thread.join()
     return 0
 
 
-def _report(json_path: str | None) -> None:
+def _run_script(path: str) -> None:
+    """Unlike `runpy`, leave `__main__` in place for the program's threads and exit handlers."""
+    with open(path, "rb") as file:
+        code = compile(file.read(), path, "exec")
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = path
+    exec(code, vars(module))
+
+
+def _report(json_path: str | None, process: int) -> None:
+    if os.getpid() != process:  # A child that the program forked.
+        return
     result = report()
     if sys.stdout and not sys.stdout.closed:
         sys.stdout.flush()

@@ -66,8 +66,8 @@ class _Reader:
             return _number(payload)
         if tag.kind in (Kind.TUPLE, Kind.PARTS):
             return _container(tag, [self.read() for _ in range(payload)])
-        text = _name(next(self._objects)) or f"<{tag.name} {payload & 0xFFFFFFFF:08x}>"
-        if tag.kind is Kind.WRAPPER:
+        text = _name(next(self._objects)) or f"<{tag.name} {hash(payload) & 0xFFFFFFFF:08x}>"
+        if tag.kind in (Kind.WRAPPER, Kind.UNIQUE_RECORD):
             text += self.read().replace("{}", "")
         return text
 

@@ -1,71 +1,120 @@
-"""Comparing arguments whose `==` belongs to someone else, and may emit IR or raise."""
+"""Arguments whose `==` and hash are their own, and may emit IR, raise, or blur two numbers."""
 
+import contextlib
+import copy
 import math
 import operator
-from typing import Any
+from collections import deque
+from collections.abc import Callable
+from types import CellType
+from typing import Any, TypeVar
 
 from ._mlir.binding import Role
-from ._rules import Kind, pairs, rule_for, state_of
+from ._rules import Kind, Rule, contents, rule_for, state_of
 from ._scratch import scratch
 from ._threads import local
 
-# How many of an ordinary object's parts are looked at, on every call.
-_SEARCH_LIMIT = 64
+T = TypeVar("T")
+
+# How many of an object's parts are looked at, on every call.
+_SEARCH_LIMIT = 256
+_INT = rule_for(int)
 
 
-def defies_equality(obj: object) -> bool:
-    """Whether `obj` holds a Value, whose `==` may emit IR, or a -0.0, which `==` takes for 0.0."""
-    parts = list(state_of(obj).values())
-    for index, part in enumerate(parts):
+def parts_of(obj: object) -> list[Any]:
+    """`obj` and what its `==` is likely to look at, nearest first."""
+    parts = [obj]
+    for part in parts:
         rule = rule_for(type(part))
-        if rule.role is Role.VALUE:
-            return True
-        if rule.kind is Kind.FLOAT and part == 0 and math.copysign(1, part) < 0:
-            return True
-        if index >= _SEARCH_LIMIT:
-            break
-        if rule.is_container or rule.kind is Kind.ORDINARY:
-            parts += contents(part)[:_SEARCH_LIMIT]
+        if len(parts) < _SEARCH_LIMIT and (rule.is_container or rule.kind is Kind.ORDINARY):
+            parts += contents(part)[: _SEARCH_LIMIT - len(parts)]
+    return parts
+
+
+def blurred(obj: object, typed: bool) -> tuple[object, ...] | None:
+    """What `==` overlooks: the classes of the numbers in `obj`, and the signs of its zeros.
+
+    None if it holds a Value, or its class is known to emit IR. Then `==` must not be asked.
+    """
+    found: list[object] = []
+    for part in parts_of(obj):
+        rule = rule_for(type(part))
+        if rule.role is Role.VALUE or rule.emits_ir:
+            return None
+        if rule.untyped_tag:
+            found.append("-0" if _is_negative_zero(part) else rule if typed else _INT)
+    # Ints are the default, so that a lazily stored hash or count changes nothing.
+    while found and found[-1] is _INT:
+        found.pop()
+    return tuple(found)
+
+
+def _is_negative_zero(number: Any) -> bool:
+    with contextlib.suppress(ArithmeticError, TypeError, ValueError):
+        return any(x == 0 and math.copysign(1, x) < 0 for x in (number.real, number.imag))
     return False
 
 
-def contents(obj: Any) -> list[Any]:
-    """What an object holds, one level down."""
-    cls = type(obj)
-    found = list(state_of(obj).values())
-    if issubclass(cls, dict):
-        found += pairs(obj)
-    elif issubclass(cls, slice):
-        found += (obj.start, obj.stop, obj.step)
-    for base in (tuple, list, set, frozenset):
-        if issubclass(cls, base):
-            found += base.__iter__(obj)
-    return found
+def hash_of(obj: object, rule: Rule) -> int:
+    """Each class's hash is watched once, since watching every call would cost too much."""
+    if rule.hash_is_watched or not _is_building():
+        return hash(obj)
+    rule.hash_is_watched = True
+    return _without_trace(lambda: hash(obj), rule, obj)
 
 
 def confirm(mine: Any, theirs: Any) -> bool:
-    """Whether two objects of one class and hash are equal."""
+    """Whether an argument equals a stored one of its class and hash."""
     rule = rule_for(type(mine))
-    if rule.equal is not operator.eq:
-        return rule.equal(theirs, mine) is True
-    place = local.thread.place()
-    if place is None or place.binding.current_ip() is None:
-        return _is_true(mine, theirs)
-
-    states = [(vars(obj), vars(obj).copy()) for obj in (mine, theirs) if type(obj).__dictoffset__]
-    with scratch(place.binding.ir, place.context) as block:
-        equal = _is_true(mine, theirs)
-        if len(block.operations) == 0:
-            return equal
-        for state, before in states:  # They may have kept what `==` emitted.
-            state.clear()
-            state.update(before)
-    rule.equal = operator.is_  # Never ask this class again.
-    return False
-
-
-def _is_true(mine: Any, theirs: Any) -> bool:
     try:
-        return (theirs == mine) is True
+        if rule.equal is not operator.eq:
+            return rule.equal(theirs, mine) is True
+        if blurred(theirs, False) is None:  # It has gained a Value, which may be stale by now.
+            return False
+        if not _is_building():
+            return (theirs == mine) is True
+        equal = _without_trace(lambda: (theirs == mine) is True, rule, mine, theirs)
+        return equal and not rule.emits_ir
     except Exception:
         return False
+
+
+def _is_building() -> bool:
+    place = local.thread.place()
+    return place is not None and place.binding.current_ip() is not None
+
+
+def _without_trace(ask: Callable[[], T], rule: Rule, *objects: object) -> T:
+    """Throw away any IR that `ask` emits, and undo whatever the objects kept of it."""
+    place = local.thread.place()
+    assert place
+    restorers = [saved(part) for obj in objects for part in parts_of(obj)]
+    with scratch(place.binding.ir, place.context) as block:
+        try:
+            return ask()
+        finally:
+            if len(block.operations):
+                rule.emits_ir = True
+                for restore in restorers:
+                    restore()
+
+
+def saved(obj: Any) -> Callable[[], None]:
+    """A function that puts the attributes and items of `obj` back as they are now."""
+    attributes = state_of(obj) if rule_for(type(obj)).is_opened else None
+    has_items = issubclass(type(obj), list | dict | set | deque)
+    items = copy.copy(obj) if has_items else contents(obj) if type(obj) is CellType else ()
+
+    def restore() -> None:
+        if has_items:
+            obj.clear()
+            (obj.extend if isinstance(obj, list | deque) else obj.update)(items)
+        elif type(obj) is CellType:
+            obj.cell_contents = next(iter(items), None)
+        if attributes is not None:
+            for name in state_of(obj).keys() - attributes.keys():
+                object.__delattr__(obj, name)
+            for name, value in attributes.items():
+                object.__setattr__(obj, name, value)
+
+    return restore

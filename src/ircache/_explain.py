@@ -13,13 +13,16 @@ _NEAREST_OF = 256  # The most recent entries that are compared.
 
 def explain(cache: Cache, args: Args, kwargs: Kwargs) -> Explanation:
     options, split = cache.options, cache.arguments.split(args, kwargs)
-    found = _lifetimes.locate(options.scope, options.binding, split.ip, split.context)
-    if isinstance(found, Bypass):
-        return _bypass(found)
-    key = cache.preview(args, kwargs, found[0].context)
+    with _lifetimes.peek(options.scope, options.binding, split.ip, split.context) as found:
+        if isinstance(found, Bypass):
+            return _bypass(found)
+        scope = found.scope.module(cache.lasting) if options.scope == "module" else found.scope
+        return _explain_in(scope, cache, cache.preview(args, kwargs, scope.context))
+
+
+def _explain_in(scope: Scope, cache: Cache, key: Key | Bypass) -> Explanation:
     if isinstance(key, Bypass):
         return _bypass(key)
-    scope = found[0].module(cache.lasting) if options.scope == "module" else found[0]
     if bypass := _admission.check_key(key, scope):
         return _bypass(bypass)
     store = cache.stores.by_scope.get(scope)

@@ -10,7 +10,7 @@ from typing import Any
 from ._hashers import encode
 from ._mlir.binding import Binding, Handle, Role
 from ._rules import rule_for
-from ._scratch import blocks_of, nested_ops, outside_operands, plain, scratch
+from ._scratch import blocks_of, cut_loose, nested_ops, scratch
 
 
 def fingerprint(x: object) -> str:
@@ -60,28 +60,13 @@ def _operation_bytecode(binding: Binding, op: Handle) -> bytes:
     with scratch(ir, op.context) as block:
         copy = op.operation.clone(ir.InsertionPoint(block)).operation
         if not isinstance(op, ir.Module):
-            _cut_loose(ir, copy, block)
+            cut_loose(ir, copy, block)
+            _replace_successors(copy, block)
         _strip_locations(binding, block.owner.operation)
         return _bytecode(block.owner)
 
 
-def _cut_loose(ir: Any, copy: Handle, block: Handle) -> None:
-    """Point the copy's outside operands and successors at stand-ins beside it."""
-    uses = outside_operands(ir, nested_ops(ir, copy))
-    values = list(dict.fromkeys(value for _, _, value in uses))
-    if values:
-        source = ir.Operation.create(
-            "builtin.unrealized_conversion_cast",
-            results=[value.type for value in values],
-            ip=ir.InsertionPoint.at_block_begin(block),
-        )
-        with scratch(ir, copy.context):
-            stand_ins = {
-                old: plain(ir, new) for old, new in zip(values, source.results, strict=True)
-            }
-        for op, index, value in uses:
-            op.operands[index] = stand_ins[value]
-
+def _replace_successors(copy: Handle, block: Handle) -> None:
     targets = list(copy.successors)
     blocks = [block.region.blocks.append() for _ in targets]
     for index, target in enumerate(targets):

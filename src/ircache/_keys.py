@@ -5,6 +5,7 @@ plain data, so hashing and comparing them runs nobody's code. Its objects are th
 a token only gives the hash or `id` of. They confirm a match, and keep that `id` from being reused.
 """
 
+import contextlib
 import math
 import struct
 import weakref
@@ -12,22 +13,24 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from . import _hashers
-from ._equality import confirm, defies_equality
+from ._equality import blurred, confirm, hash_of
 from ._mlir.binding import Role
-from ._rules import KEYWORD, NUMBER, SHARED, STATE, Kind, Rule, Same, pairs, rule_for, rules
+from ._rules import KEYWORD, NUMBER, SHARED, STATE, Kind, Rule, pairs, rule_for, rules
 
 MAX_DEPTH = 64
 # A container with more tokens than this is spelled out once, however often it occurs.
 _LONG_SPAN = 512
 
-ATOM, TEXT, FLOAT, TUPLE, PARTS, IDENTITY, HANDLE, WRAPPER, ORDINARY, UNKEYABLE = Kind
+ATOM, TEXT, FLOAT, TUPLE, PARTS, IDENTITY, HANDLE, WRAPPER, ORDINARY, UNIQUE_RECORD, _ = Kind
 _bits = struct.Struct("d").pack
 
 
 class Unkeyable(Exception):
     """An argument cannot be keyed. `position` is its index or keyword."""
 
-    position: int | str = 0
+    def __init__(self, problem: str, position: int | str = 0) -> None:
+        super().__init__(problem)
+        self.position = position
 
 
 class Weak(weakref.ref[Any]):
@@ -65,15 +68,12 @@ class Keyer:
             for position, arg in kwargs.items():
                 tokens += (KEYWORD, str.__str__(position))
                 key.add(arg, 0)
+        except Unkeyable as error:
+            error.position = position
+            raise
         except Exception as error:
-            failure = error if type(error) is Unkeyable else Unkeyable(f"raised {_brief(error)}")
-            failure.position = position
-            raise failure from None
+            raise Unkeyable(f"raised {type(error).__name__} when keyed", position) from None
         return key.finish()
-
-
-def _brief(error: Exception) -> str:
-    return f"{type(error).__name__} while being keyed"
 
 
 class Key:
@@ -83,6 +83,7 @@ class Key:
         "_hashes",
         "_keyer",
         "_numbers",
+        "_records",
         "_spans",
         "can_change",
         "mutables",
@@ -98,6 +99,7 @@ class Key:
         self.can_change = False
         self.mutables: dict[int, object] = {}
         self._hashes: dict[int, tuple[object, int]] = before._hashes if before else {}
+        self._records: set[int] = set()
         self._spans: dict[tuple[tuple[Any, ...], tuple[int, ...]], tuple[int, list[Any]]] = {}
         self._numbers: dict[int, tuple[object, int]] = {}
 
@@ -141,24 +143,38 @@ class Key:
             self._add_snapshot(rule, obj, rule.parts, depth)
         elif kind is ORDINARY:
             self._add_ordinary(rule, obj, depth)
-        elif type(obj) is Same:
-            self._add_object(rule, id(obj.target), obj.target)
+        elif kind is UNIQUE_RECORD:
+            self._add_unique_record(rule, obj, depth)
         else:
             raise Unkeyable(f"holds a {rule.name}, which cannot be keyed")
 
-    def _add_object(self, tag: Rule, token: int, obj: object) -> None:
+    def _add_object(self, tag: Rule, token: object, obj: object) -> None:
         self.parts += (tag, token)
         self.objects.append(obj)
 
     def _add_ordinary(self, rule: Rule, obj: Any, depth: int) -> None:
-        if rule.by_state and defies_equality(obj):
-            return self._add_snapshot(rule.by_state, obj, rule.by_state.parts, depth)
-        if id(obj) not in self._hashes:
+        assert rule.by_state
+        unseen = blurred(obj, self._keyer.typed)
+        if unseen is not None and id(obj) not in self._hashes:
             try:
-                self._hashes[id(obj)] = obj, hash(obj)
+                self._hashes[id(obj)] = obj, hash_of(obj, rule)
             except TypeError:
                 raise Unkeyable(f"holds a {rule.name}, which is not hashable") from None
-        self._add_object(rule, self._hashes[id(obj)][1], obj)
+        if unseen is None or rule.emits_ir:
+            self._add_snapshot(rule.by_state, obj, rule.by_state.parts, depth)
+        else:
+            self._add_object(rule, (self._hashes[id(obj)][1], *unseen), obj)
+
+    def _add_unique_record(self, rule: Rule, obj: Any, depth: int) -> None:
+        assert rule.by_state
+        self._add_object(rule, id(obj), obj)
+        tokens, objects = len(self.parts), len(self.objects)
+        if id(obj) not in self._records:  # Records often refer to each other.
+            self._records.add(id(obj))
+            with contextlib.suppress(Unkeyable):
+                return self._add_snapshot(rule.by_state, obj, rule.by_state.parts, depth)
+        self.parts[tokens:] = (STATE, 0)
+        del self.objects[objects:]
 
     def _add_snapshot(
         self, rule: Rule, obj: object, parts: Callable[[Any], Sequence[Any]], depth: int

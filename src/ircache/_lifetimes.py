@@ -7,7 +7,7 @@ import gc
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from . import _hashers
 from ._guard import guard
@@ -16,6 +16,7 @@ from ._mlir.hooks import Hooks, Observer, Reach
 from ._records import Bypass, BypassReason, EvictionCause, ScopeKind
 from ._rules import context_of, rule_for
 from ._scopes import ContextScope, PointScope, Scope, contexts, points, process, watched_modules
+from ._scratch import quietly
 from ._stores import REENTRANT
 from ._table import env_flag, speedups
 from ._threads import advance, current_contexts, epoch, local, pop, push
@@ -34,10 +35,15 @@ _NO_CONTEXT = object()
 _being_edited: list[int] = []  # A driver's callbacks may run on MLIR's own threads.
 
 
+class Found(NamedTuple):
+    scope: Scope
+    is_stable: bool  # Whether this thread's calls go there until the next epoch.
+
+
 def locate(
     kind: ScopeKind, binding: Binding | None, ip: Handle | None, context: Handle | None
-) -> tuple[Scope, bool] | Bypass:
-    """The narrowest scope that a call needs, and whether that holds until the next epoch.
+) -> Found | Bypass:
+    """The narrowest scope that a call needs.
 
     `ip` and `context` are what the call was given, if anything.
     """
@@ -55,14 +61,14 @@ def locate(
     when, found = thread.last_found
     if when is not now:
         found = _locate(kind, None, None, None)
-        if not isinstance(found, Bypass) and found[1]:
+        if not isinstance(found, Bypass) and found.is_stable:
             thread.last_found = now, found
     return found  # type: ignore[no-any-return]
 
 
 def _locate(
     kind: ScopeKind, binding: Binding | None, ip: Handle | None, context: Handle | None
-) -> tuple[Scope, bool] | Bypass:
+) -> Found | Bypass:
     is_stable = ip is None and context is None
     if ip is not None:
         known = points.get(id(ip))
@@ -78,24 +84,42 @@ def _locate(
             context, is_stable = place.context, is_stable and place.is_watched
             ip = None if kind == "context" else place.binding.current_ip()
     if context is None:
-        return process, is_stable
+        return Found(process, is_stable)
     if id(context) in _being_edited:
         return EDITING
 
     if ip is None and (known_context := contexts.get(id(context))):
-        return known_context, is_stable
+        return Found(known_context, is_stable)
     if (point := points.get(id(ip))) and not point.is_loose:
-        return point, is_stable
+        return Found(point, is_stable)
     with guard:
         scope: Scope = contexts.get(id(context)) or _open_context(context)
         if ip is not None:
             scope = _open_point(contexts[id(context)], ip)
-    return scope, is_stable
+    return Found(scope, is_stable)
+
+
+@contextlib.contextmanager
+def peek(
+    kind: ScopeKind, binding: Binding | None, ip: Handle | None, context: Handle | None
+) -> Iterator[Found | Bypass]:
+    """As `locate`, but a scope that has to be opened pushes no other out, and is closed again."""
+    known = {*contexts.copy().values(), *points.copy().values()}
+    with quietly():
+        found = locate(kind, binding, ip, context)
+    try:
+        yield found
+    finally:
+        if isinstance(found, Found) and (ip is not None or context is not None):
+            for scope in (found.scope, contexts.get(id(found.scope.context))):
+                if scope and scope not in known:
+                    _close(scope)
 
 
 def _open_context(context: Handle) -> ContextScope:
     scope = ContextScope(context)
-    _close_idle_contexts(keep=MAX_IDLE_CONTEXTS)
+    if not local.thread.quiet:
+        _close_idle_contexts(keep=MAX_IDLE_CONTEXTS)
     return scope
 
 
@@ -103,7 +127,7 @@ def _open_point(parent: ContextScope, ip: Handle) -> PointScope:
     is_loose = not local.thread.has_entered(ip)
     point = points.get(id(ip))
     if point is None:
-        if is_loose:
+        if is_loose and not local.thread.quiet:
             _close_loose_points(parent, keep=MAX_LOOSE_POINTS - 1)
         point = PointScope(parent, ip)
     point.is_loose &= is_loose
@@ -125,9 +149,9 @@ def _close_idle_contexts(keep: int) -> None:
 
 
 @guard.exclusive
-def _close_point(point: PointScope) -> None:
-    if not point.closed:
-        point.close(_CLOSED)
+def _close(scope: Scope) -> None:
+    if not scope.closed:
+        scope.close(_CLOSED)
 
 
 @guard.exclusive
@@ -148,6 +172,7 @@ def _end_stale_entries(context: Handle | None, reach: Reach) -> None:
             scope.close(_INVALIDATED)
             continue
         for point in scope.points:
+            point.frees += reach is Reach.SYMBOLS
             point.empty(_INVALIDATED)
         if reach is Reach.SYMBOLS:
             for module in list(scope.modules.values()):
@@ -170,6 +195,7 @@ def _module_died(key: int, root: int, reference: weakref.ref[Handle]) -> None:
         _close_loose_points(scope, keep=0)
         # An argument may have been one of its Values, and nothing can tell any more.
         for point in scope.points:
+            point.frees += 1
             point.empty(_INVALIDATED, only_keyed_on_ir=True)
 
 
@@ -203,7 +229,7 @@ def _exited(binding: Binding, handle: Handle) -> None:
     if not (pop(binding, handle) and contexts):
         return
     if (point := points.get(id(handle))) and not thread.has_entered(handle):
-        _close_point(point)
+        _close(point)
     if left and id(left.context) in contexts and not thread.quiet:
         is_still_inside = thread.frames and thread.frames[-1][2] is left.context
         if not is_still_inside:

@@ -85,12 +85,12 @@ def check_factory(factory: Factory) -> int | None:
     if not callable(factory):
         raise TypeError(f"{expected}; a {type(factory).__name__} is not callable")
     try:
-        first, second = factory(), factory()
+        first = factory()
     except TypeError as error:
         raise TypeError(f"{expected}; calling it failed: {error}") from error
     if not isinstance(first, cachetools.Cache):
         raise TypeError(f"{expected}, not a {type(first).__name__}")
-    if first is second or len(first):
+    if first is factory() or len(first):
         raise ValueError(f"{expected}; each scope needs its own")
     return None if first.maxsize == float("inf") else max(int(first.maxsize), 0)
 

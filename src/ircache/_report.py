@@ -19,7 +19,8 @@ _ENOUGH_CALLS = 20  # Below this, a rate says little.
 
 _REMEDIES = {
     BypassReason.UNKEYABLE: "Teach it with register_key(), or leave it out with ignore= or key=.",
-    BypassReason.SCOPE_TOO_WIDE: "Call it inside the `with` of that IR, or narrow its scope=.",
+    BypassReason.SCOPE_TOO_WIDE: "It can be cached only inside the `with` of that IR.",
+    BypassReason.EDITING: "Keep edits and passes out of cached calls, and the reverse.",
     BypassReason.MUTABLE_ARGUMENT: "Have the body work on a copy.",
     BypassReason.ONE_SHOT: "Return something that can be used twice, such as a tuple.",
     BypassReason.TOO_LARGE: "Give the policy a larger maxsize.",

@@ -7,9 +7,17 @@ import itertools
 import operator
 import sys
 import weakref
-from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
-from types import EllipsisType, MemberDescriptorType, NoneType
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
+from types import (
+    CellType,
+    EllipsisType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    ModuleType,
+    NoneType,
+)
 from typing import Any, TypeVar
 
 from ._mlir.binding import Binding, HandleClass, Role, classify
@@ -31,7 +39,8 @@ class Kind(enum.IntEnum):
     HANDLE = 6  # What it refers to, by the binding's own hash and `==`.
     WRAPPER = 7  # As HANDLE, and then its `__dict__`.
     ORDINARY = 8  # Its own hash and `==`.
-    UNKEYABLE = 9
+    UNIQUE_RECORD = 9  # Its `id`, and then a snapshot where one can be made.
+    UNKEYABLE = 10
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -46,8 +55,11 @@ class Rule:
     # The tags under `typed=True` and `typed=False`, where several classes share one.
     typed_tag: "Rule | None" = None
     untyped_tag: "Rule | None" = None
-    # For an ORDINARY object whose `==` cannot be trusted with what it holds.
+    # For a UNIQUE_RECORD, or an ORDINARY object whose `==` cannot be trusted.
     by_state: "Rule | None" = None
+    # What has been learnt of an ORDINARY class's `==` and hash.
+    emits_ir: bool = False
+    hash_is_watched: bool = False
     # Parts alternate between names and values.
     is_named: bool = False
     is_mutable: bool = False
@@ -57,7 +69,11 @@ class Rule:
     context_of: Callable[[Any], Any] | None = None
     is_container: bool = False
     is_one_shot: bool = False
+    is_opened: bool = False  # Its attributes are searched for handles.
+    has_slots: bool = False
 
+
+BY_IDENTITY = (Kind.IDENTITY, Kind.UNIQUE_RECORD)
 
 NUMBER = Rule("number", Kind.ATOM)
 KEYWORD = Rule("keyword", Kind.ATOM)
@@ -65,15 +81,6 @@ STATE = Rule("state", Kind.PARTS, is_named=True)
 SHARED = Rule("shared", Kind.ATOM)
 _LOCATION = Rule("Location", Kind.PARTS)
 _uniqued: dict[type, Rule] = {}
-
-
-class Same:
-    """A part that stands for the identity of an object that is otherwise keyed by its parts."""
-
-    __slots__ = ("target",)
-
-    def __init__(self, target: object) -> None:
-        self.target = target
 
 
 rules: dict[int, Rule] = {}
@@ -90,7 +97,7 @@ def register_key(cls: type[T], fn: Callable[[T], object]) -> None:
         raise TypeError(f"cls must be a class, not {type(cls).__name__}")
     if not callable(fn):
         raise TypeError(f"fn must be callable, not {type(fn).__name__}")
-    if cls is object or cls in _BUILTINS:
+    if any(cls is fixed for fixed in (object, *_BUILTINS)):
         raise ValueError(f"the key of {cls.__name__} is fixed; register a subclass, or use key=")
     _registered[cls] = fn
     for key, reference in _classes.copy().items():
@@ -137,6 +144,23 @@ def pairs(mapping: Any) -> tuple[Any, ...]:
     return tuple(itertools.chain.from_iterable(mapping.items()))
 
 
+def contents(obj: Any) -> list[Any]:
+    """What an object holds, one level down."""
+    cls = type(obj)
+    found = list(state_of(obj).values())
+    if issubclass(cls, dict | MappingProxyType):
+        found += pairs(obj)
+    elif issubclass(cls, slice):
+        found += (obj.start, obj.stop, obj.step)
+    elif cls is CellType:
+        with contextlib.suppress(ValueError):  # Empty.
+            found.append(obj.cell_contents)
+    for base in _COLLECTIONS:
+        if issubclass(cls, base):
+            found += base.__iter__(obj)
+    return found
+
+
 def _state_parts(obj: object) -> tuple[Any, ...]:
     return pairs(state_of(obj))
 
@@ -146,14 +170,17 @@ def _make_rule(cls: type) -> Rule:
     registered = _registration(cls)
     if registered:
         rule = Rule(cls.__name__, Kind.PARTS, lambda obj: (registered(obj),))
+        rule.is_mutable = cls.__hash__ is None
     elif handle:
         rule = _handle_rule(cls, handle)
     else:
         rule = _python_rule(cls)
     if handle:
         rule.binding, rule.role, rule.context_of = handle.binding, handle.role, handle.context_of
-    rule.is_container = issubclass(cls, _CONTAINERS) or _is_dataclass(cls)
-    rule.is_one_shot = issubclass(cls, _ONE_SHOT)
+    rule.is_container = issubclass(cls, _CONTAINERS) or defines(cls, "__dataclass_fields__")
+    rule.is_one_shot = any(defines(cls, name) for name in _ONE_SHOT_METHODS)
+    rule.is_opened = not (handle or issubclass(cls, _NEVER_OPENED))
+    rule.has_slots = bool(_slots(cls))
     return rule
 
 
@@ -184,7 +211,7 @@ def _handle_rule(cls: type, handle: HandleClass) -> Rule:
     return rule
 
 
-# Parts are read through the base class, so that a subclass's overloads do not run.
+# Each class's kind, and how to get its parts out of a subclass's instance.
 _BUILTINS: dict[type, tuple[Kind, Parts]] = {
     NoneType: (Kind.ATOM, tuple),
     EllipsisType: (Kind.ATOM, tuple),
@@ -204,9 +231,15 @@ _BUILTINS: dict[type, tuple[Kind, Parts]] = {
     frozenset: (Kind.PARTS, lambda items: tuple(frozenset.__iter__(items))),
     dict: (Kind.PARTS, pairs),
 }
-_CONTAINERS = (tuple, list, set, frozenset, dict, slice)
+_COLLECTIONS: tuple[Any, ...] = (
+    *(tuple, list, set, frozenset, deque),
+    *(type({}.keys()), type({}.values()), type({}.items())),
+)
+_CONTAINERS = (*_COLLECTIONS, dict, MappingProxyType, slice, CellType)
 _MUTABLE = (list, set, dict, bytearray)
-_ONE_SHOT = (Iterator, AsyncIterator, Coroutine, contextlib._GeneratorContextManagerBase)
+_NEVER_OPENED = (type, ModuleType, FunctionType, enum.Enum)
+# Those of iterators, coroutines, and what `contextlib.contextmanager` makes.
+_ONE_SHOT_METHODS = ("__next__", "__anext__", "cr_frame", "_recreate_cm")
 
 
 def _python_rule(cls: type) -> Rule:
@@ -222,19 +255,17 @@ def _python_rule(cls: type) -> Rule:
     for base in _BUILTINS:
         if issubclass(cls, base):
             return _builtin_rule(cls, base)
-    has_own_eq = any("__eq__" in vars(base) for base in cls.__mro__[:-1])
-    if _is_dataclass(cls):
-        rule = Rule(name, Kind.PARTS, _state_parts, is_named=True)
-        rule.is_mutable = not cls.__dataclass_params__.frozen  # type: ignore[attr-defined]
-        if not has_own_eq:
-            rule.parts = lambda obj: ("id", Same(obj), *_state_parts(obj))
-        return rule
-    if has_own_eq and not issubclass(cls, type):
-        by_state = Rule(name, Kind.PARTS, _state_parts, is_named=True)
+    by_state = Rule(name, Kind.PARTS, _state_parts, is_named=True, is_mutable=cls.__hash__ is None)
+    if defines(cls, "__dataclass_fields__"):
+        by_state.is_mutable = not cls.__dataclass_params__.frozen  # type: ignore[attr-defined]
+        if defines(cls, "__eq__"):
+            return by_state
+        by_state.is_mutable = False  # A hit is for this very object, so sharing it is right.
+        return Rule(name, Kind.UNIQUE_RECORD, by_state=by_state)
+    if defines(cls, "__eq__") and not issubclass(cls, type):
         return Rule(name, Kind.ORDINARY, equal=operator.eq, by_state=by_state)
-    if cls is Same or cls.__hash__ is None:
-        return Rule(name, Kind.UNKEYABLE)
-    return Rule(name, Kind.IDENTITY)
+    is_hashable = cls.__hash__ is not None or issubclass(cls, type)
+    return Rule(name, Kind.IDENTITY if is_hashable else Kind.UNKEYABLE)
 
 
 def _builtin_rule(cls: type, base: type) -> Rule:
@@ -258,8 +289,9 @@ def _is_subclass(cls: type, module: str, name: str) -> bool:
     return base is not None and any(base is other for other in cls.__mro__)
 
 
-def _is_dataclass(cls: type) -> bool:
-    return any("__dataclass_fields__" in vars(base) for base in cls.__mro__)
+def defines(cls: type, name: str) -> bool:
+    """Whether a base other than `object` does. Asking an ABC would hash the class."""
+    return any(name in vars(base) for base in cls.__mro__[:-1])
 
 
 def _slots(cls: type) -> list[tuple[str, MemberDescriptorType]]:

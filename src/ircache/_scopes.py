@@ -29,6 +29,7 @@ class Scope:
     def __init__(self, context: Handle | None) -> None:
         self.context = context
         self.closed = False
+        self.frees = 0  # How often IR under it may have been freed.
         # Weak, so that a dropped function takes its entries along.
         self.tenants: dict[int, weakref.ref[Stores]] = {}
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._mlir.binding import Handle
 from ._threads import local
@@ -52,11 +52,34 @@ def blocks_of(ops: list[Handle]) -> list[Handle]:
     return [block for op in ops for region in op.regions for block in region.blocks]
 
 
-def outside_operands(ir: Any, ops: list[Handle]) -> list[tuple[Handle, int, Handle]]:
-    """Each op, operand number and Value where one of `ops` uses what none of them defines."""
+class Values(NamedTuple):
+    defined: set[Handle]
+    # Each op, operand number and Value where one from outside is used.
+    captures: list[tuple[Handle, int, Handle]]
+
+
+def values_of(ir: Any, root: Handle) -> Values:
+    ops = nested_ops(ir, root)
     # Merely reading a Value runs a DSL's caster, which may emit ops.
-    with scratch(ir, ops[0].context):
+    with scratch(ir, root.context):
         defined = {plain(ir, value) for op in ops for value in op.results}
         defined.update(plain(ir, value) for block in blocks_of(ops) for value in block.arguments)
         uses = [(op, i, plain(ir, value)) for op in ops for i, value in enumerate(op.operands)]
-    return [use for use in uses if use[2] not in defined]
+    return Values(defined, [use for use in uses if use[2] not in defined])
+
+
+def cut_loose(ir: Any, root: Handle, block: Handle) -> None:
+    """Replace the Values that `root` captures with stand-ins at the start of `block`."""
+    captures = values_of(ir, root).captures
+    values = list(dict.fromkeys(value for _, _, value in captures))
+    if not values:
+        return
+    with scratch(ir, root.context):
+        source = ir.Operation.create(
+            "builtin.unrealized_conversion_cast",
+            results=[value.type for value in values],
+            ip=ir.InsertionPoint.at_block_begin(block),
+        )
+        stand_ins = {old: plain(ir, new) for old, new in zip(values, source.results, strict=True)}
+        for op, index, value in captures:
+            op.operands[index] = stand_ins[value]

@@ -48,18 +48,27 @@ class Store:
                 return entry.result
         return MISSING
 
-    def put(self, key: Key, result: Any, arguments: Iterable[Any]) -> Bypass | None:
-        """Store a result, unless the body or another thread has stored one meanwhile."""
+    def put(
+        self, key: Key, result: Any, arguments: Iterable[Any], weakly: Iterable[Any]
+    ) -> Bypass | None:
+        """Store a result, unless the body or another thread has stored one meanwhile.
+
+        The entry leaves with any of its key's objects that is in `weakly`.
+        """
         if guard.is_held():
             return REENTRANT
         rivals = self.table.candidates(key.tokens)
         if rivals and _match(key, rivals):
             return None
+        objects = tuple(key.objects)
+        if weak := {id(obj) for obj in weakly if _can_hold_weakly(obj)}:
+            callback = functools.partial(_owner_collected, weakref.ref(self), key.tokens)
+            objects = tuple(Weak(obj, callback) if id(obj) in weak else obj for obj in objects)
         with guard:
             if self.table.closed or not set(rivals).issuperset(self.table.candidates(key.tokens)):
                 return None
             self.table.keyed_on_ir |= key.holds_ir()
-            return self._add(Entry(key.tokens, tuple(key.objects), result), arguments)
+            return self._add(Entry(key.tokens, objects, result), arguments)
 
     def _add(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
         self.table.add(entry)
@@ -86,6 +95,14 @@ class Store:
                 guard.defer(functools.partial(publish_evictions, *event))
             else:
                 guard.defer(entries.clear)
+
+
+@guard.exclusive
+def _owner_collected(store: weakref.ref[Store], tokens: tuple[Any, ...], dead: Weak) -> None:
+    if (alive := store()) is not None:
+        entries = alive.table.candidates(tokens)
+        ended = [entry for entry in entries if any(obj is dead for obj in entry.objects)]
+        alive._evict(ended, EvictionCause.COLLECTED)
 
 
 def _match(key: Key, entries: Iterable[Entry]) -> Entry | None:
@@ -201,6 +218,14 @@ class PolicyStore(Store):
             self._evict(gone, self._silent_cause())
         return None
 
+    @override
+    def _evict(self, entries: Iterable[Entry | None], cause: EvictionCause) -> None:
+        entries = list(entries)
+        if cause is EvictionCause.COLLECTED:  # The policy has had no say in this.
+            for entry in entries:
+                self._policy.pop(entry, None)
+        super()._evict(entries, cause)
+
     def _silent_cause(self) -> EvictionCause:
         """For entries that a policy dropped, or never took, without telling."""
         return EvictionCause.EXPIRED if self._is_timed else EvictionCause.SIZE
@@ -216,6 +241,7 @@ class PolicyStore(Store):
 
     @override
     def close(self, cause: EvictionCause) -> None:
+        self._expire_all()
         policy, self._policy = self._policy, None
         # It has references to itself, so without this it would hold results until a collection.
         del policy.popitem

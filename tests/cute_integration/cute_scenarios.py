@@ -132,6 +132,27 @@ def scalars():
     return {"first asked at": answers, "comparisons": names["arith.cmpi"]}
 
 
+@ircache.outline
+def doubled(tensor, index):
+    return tensor[index] * 2.0
+
+
+@cute.kernel
+def outlined_kernel(src: cute.Tensor, dst: cute.Tensor):
+    tid, _, _ = cute.arch.thread_idx()
+    dst[tid] = doubled(src, tid) + doubled(src, tid + 1)
+
+
+@cute.jit
+def launch_outlined(src: cute.Tensor, dst: cute.Tensor):
+    outlined_kernel(src, dst).launch(grid=(1, 1, 1), block=(32, 1, 1))
+
+
+def outlined():
+    names, _, compiled = trace(launch_outlined, cute_kernels.vector(), cute_kernels.vector())
+    return [names["func.call"], names["arith.mulf"], len(compiled.__cubin__) > 1000]
+
+
 def contexts():
     for n in range(100):
         cute.compile(store, cute_kernels.vector(), float(n), 0.5)

@@ -57,6 +57,10 @@ def test_scalars_hit_when_they_hold_the_same(run):
     assert run("scalars", "ircache") == expected
 
 
+def test_a_tensor_passes_into_an_outlined_function(run):
+    assert run("outlined", "ircache") == [2, 1, True]
+
+
 def test_no_context_is_kept_alive(run):
     assert run("contexts", "ircache") <= run("contexts", "no cache") < run("contexts", "stock")
 

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
+from jaxlib.mlir.dialects import stablehlo
 from support import ROOT, python
 
 import ircache
@@ -37,6 +40,15 @@ def test_answers_equal_the_uncached_ones(name):
     with ircache.disabled():
         np.testing.assert_array_equal(cached, run(example["polynomial"]))
     np.testing.assert_allclose(cached, run(lambda c, y: jnp.polyval(jnp.array(c), y)), rtol=1e-4)
+
+
+def test_outlining_in_a_lowering_rule():
+    square = ircache.outline(lambda x: stablehlo.multiply(x, x))
+    primitive = Primitive("fourth_power")
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, lambda _, x: [square(square(x))], inline=False)
+    np.testing.assert_allclose(jax.jit(primitive.bind)(X), X**4, rtol=1e-5)
+    assert square.cache_info()[:2] == (1, 1)
 
 
 def test_the_example_runs():

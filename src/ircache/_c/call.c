@@ -153,7 +153,7 @@ static int keep(Callable *self, Call call, Miss *miss) {
     Table *table = miss->table;
     Entry *entry = miss->entry;
     /* After an edit, the arguments may be stale and must not be touched. */
-    int status = table->closed ? NO : result_fits(entry->result, miss->room);
+    int status = table->closed ? NO : result_fits(entry->result, miss->room, miss->can_change);
     if (status == YES && miss->can_change) status = is_unchanged(self, call, entry);
     if (status != YES) return status;
 

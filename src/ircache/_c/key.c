@@ -25,7 +25,7 @@ typedef struct {
     PyObject *rule;
     PyObject *tag, *untyped_tag, *parts, *hash, *equal, *context_of; /* Owned by `rule`. */
     int kind, role;
-    bool is_opaque;
+    bool is_opaque, is_opened, has_slots;
 } Plan;
 
 static Plan plans[PLAN_SLOTS];
@@ -76,6 +76,8 @@ static Plan *make_plan(PyTypeObject *type) {
         .role = number_field(rule, "role"),
         .is_opaque = !number_field(rule, "is_container") && !number_field(rule, "is_mutable") &&
                      !number_field(rule, "is_one_shot"),
+        .is_opened = number_field(rule, "is_opened"),
+        .has_slots = number_field(rule, "has_slots"),
     };
     Plan *slot = plan_slot(type);
     if (PyErr_Occurred() || slot->rule) { /* The slot is being filled or cleared further up. */
@@ -276,9 +278,12 @@ int key_has_objects_of(const Key *key, const Entry *entry) {
         PyObject *pair[] = {PyTuple_GET_ITEM(entry->objects, seen++), key->tokens[i].object};
         if (pair[0] == pair[1]) continue;
         Plan *plan = plan_for(pair[1]);
-        PyObject *equal = plan ? call_borrowed(plan->equal, pair, 2) : NULL;
-        Py_XDECREF(equal);
-        if (equal != Py_True) return give_up();
+        bool is_weak = PyWeakref_CheckRef(pair[0]);
+        PyObject *answer = is_weak ? PyObject_CallNoArgs(pair[0])
+                           : plan  ? call_borrowed(plan->equal, pair, 2)
+                                   : NULL;
+        Py_XDECREF(answer);
+        if (answer != (is_weak ? pair[1] : Py_True)) return give_up();
     }
     return YES;
 }
@@ -323,25 +328,56 @@ int key_fits(const Key *key, Room room, bool *holds_ir) {
         Plan *plan = plan_for(object);
         if (!plan) return give_up();
         *holds_ir |= plan->role == VALUE;
-        if (plan->role != NO_ROLE) status = handle_fits(plan, object, room);
+        if (plan->role != NO_ROLE) {
+            status = handle_fits(plan, object, room);
+        } else if (plan->is_opened && !room.holds_values) {
+            status = NO; /* It may own IR that the scope would keep alive. */
+        }
     }
     return status;
 }
 
-static int part_fits(PyObject *part, Room room, int *budget) {
-    Plan *plan = plan_for(part);
-    if (!plan || --*budget < 0) return give_up();
-    if (plan->kind <= FLOAT) return YES;
-    if (plan->role != NO_ROLE) return plan->is_opaque ? handle_fits(plan, part, room) : NO;
-    if (plan->kind != TUPLE) return plan->is_opaque && room.holds_values;
+typedef struct {
+    Room room;
+    bool key_can_change;
+    int budget;
+} Search;
+
+static int part_fits(Search *search, PyObject *part, int depth);
+
+static int attributes_fit(Search *search, PyObject *object) {
+    if (!Py_TYPE(object)->tp_dictoffset) return YES;
+    PyObject *state = PyObject_GenericGetDict(object, NULL), *value;
+    if (!state) return give_up();
     int status = YES;
-    for (Py_ssize_t i = 0; status == YES && i < PyTuple_GET_SIZE(part); i++) {
-        status = part_fits(PyTuple_GET_ITEM(part, i), room, budget);
+    for (Py_ssize_t position = 0; status == YES && PyDict_Next(state, &position, NULL, &value);) {
+        Py_INCREF(value);
+        status = part_fits(search, value, 1);
+        Py_DECREF(value);
     }
+    Py_DECREF(state);
     return status;
 }
 
-int result_fits(PyObject *result, Room room) {
-    int budget = MAX_RESULT_PARTS;
-    return part_fits(result, room, &budget);
+static int part_fits(Search *search, PyObject *part, int depth) {
+    Plan *plan = plan_for(part);
+    if (!plan || --search->budget < 0) return give_up();
+    if (plan->kind <= FLOAT) return YES;
+    if (plan->kind == TUPLE) {
+        int status = YES;
+        for (Py_ssize_t i = 0; status == YES && i < PyTuple_GET_SIZE(part); i++) {
+            status = part_fits(search, PyTuple_GET_ITEM(part, i), depth);
+        }
+        return status;
+    }
+    if (!plan->is_opaque) return NO;
+    if (plan->role != NO_ROLE) return handle_fits(plan, part, search->room);
+    if (!plan->is_opened) return YES;
+    /* Further in, only IR in too wide a scope or a mutable argument would count. */
+    if (depth > 0) return search->room.holds_values && !search->key_can_change;
+    return plan->has_slots ? NO : attributes_fit(search, part);
+}
+
+int result_fits(PyObject *result, Room room, bool key_can_change) {
+    return part_fits(&(Search){room, key_can_change, MAX_RESULT_PARTS}, result, 0);
 }

@@ -106,4 +106,4 @@ bool key_has_tokens_of(const Key *key, const Entry *entry);
 int key_has_objects_of(const Key *key, const Entry *entry);
 Entry *key_to_entry(const Key *key);
 int key_fits(const Key *key, Room room, bool *holds_ir);
-int result_fits(PyObject *result, Room room);
+int result_fits(PyObject *result, Room room, bool key_can_change);

@@ -133,10 +133,17 @@ def owner_of(ip: Handle) -> Handle | None:
     """The operation that an insertion point is in, unless the binding has disowned it."""
     try:
         op = ip.block.owner.operation
-        _ = op.name
     except RuntimeError:
         return None
-    return op
+    return op if is_live(op) else None
+
+
+def is_live(op: Handle) -> bool:
+    """False if the binding has disowned the handle. It does not do so for every stale one."""
+    try:
+        return bool(op.operation.name)
+    except RuntimeError:
+        return False
 
 
 def ancestors(op: Handle | None) -> list[Handle]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -15,15 +15,17 @@ from .._metrics import listeners
 from .._mlir.binding import Handle, Role
 from .._names import identifier, short_name
 from .._records import Bypass, BypassReason
-from .._rules import Kind, rule_for
+from .._rules import BY_IDENTITY, rule_for
 from .._scopes import ModuleScope
 from .._stores import MISSING
 from .callee import Builder
-from .environment import environment
+from .environment import cells, functions_in, variables
+from .escapes import Watch, reachable
 from .ops import FuncDialect, FunctionOps
 from .templates import Flattener, fill
 
 _STEM_LIMIT = 64
+_UNKEYED_DEPTH = 32
 _NO_MODULE = Bypass(BypassReason.SCOPE_TOO_WIDE, "no module is around the insertion point")
 
 
@@ -47,7 +49,7 @@ class Callee(NamedTuple):
 
 class _Tracing(threading.local):
     def __init__(self) -> None:
-        self.keys: list[Key] = []
+        self.keys: list[Key | None] = []
 
 
 class OutlineCache(Cache):
@@ -93,6 +95,10 @@ class OutlineCache(Cache):
     def preview(self, args: Args, kwargs: Kwargs, context: Handle | None) -> Key | Bypass:
         return self._key_of(self._flatten(_ir_of(context), args, kwargs)) if context else _NO_MODULE
 
+    @override
+    def label(self, position: int | str) -> str:
+        return str(position).partition(": ")[2] or super().label(position)
+
     def _flatten(self, ir: Any, args: Args, kwargs: Kwargs) -> Signature:
         flattener, arguments = Flattener(ir), self.arguments
         ip = arguments.split(args, kwargs).ip
@@ -111,9 +117,11 @@ class OutlineCache(Cache):
     def _key_of(self, signature: Signature, before: Key | None = None) -> Key | Bypass:
         args, kwargs, _, _ = self.arguments.split(signature.args, signature.kwargs)
         kwargs = {name: arg for name, arg in kwargs.items() if arg is not _Inside}
-        variables = environment([self.function, args, kwargs])
+        # What the functions involved can see goes in as further keywords, under numbered names.
+        found = [each for f in functions_in([self.function, args, kwargs]) for each in variables(f)]
+        kwargs |= {f"{number}: {words}": value for number, (words, value) in enumerate(found)}
         try:
-            return self.keyer.key(args, {**kwargs, "<closure>": variables}, before)
+            return self.keyer.key(args, kwargs, before)
         except Unkeyable as error:
             return Bypass(BypassReason.UNKEYABLE, f"{self.label(error.position)} {error}")
 
@@ -121,26 +129,16 @@ class OutlineCache(Cache):
         key = self._key_of(signature)
         if isinstance(key, Bypass):
             self.metrics.count_bypass(key)
-            return self._emit(ir, ops, site, signature)
+            return self._emit(ir, ops, site, signature, None)
         callee: Callee = site.store.get(key)
         if callee is not MISSING:
             self.counters.hits += 1
             if listeners:
                 self.announce("hit", key)
             return callee
-
-        bypass, tracing = _admission.check_key(key, site.scope), self._tracing.keys
+        bypass = _admission.check_key(key, site.scope)
         try:
-            if any(map(key.is_same, tracing)):
-                raise ValueError(
-                    f"the outlined function {self._stem} calls itself with the same types and "
-                    f"static arguments, so its result types cannot be known"
-                )
-            tracing.append(key)
-            try:
-                callee = self._emit(ir, ops, site, signature)
-            finally:
-                tracing.pop()
+            callee = self._emit(ir, ops, site, signature, key)
             bypass = bypass or self._remember(site, signature, key, callee)
             return callee
         finally:
@@ -153,11 +151,15 @@ class OutlineCache(Cache):
         if not isinstance(after, Key) or not key.is_same(after):
             changed = "the body changed an argument, a default or a closure variable"
             return Bypass(BypassReason.MUTABLE_ARGUMENT, changed)
+        if any(cells(function) for function in functions_in([callee.result])):
+            return Bypass(BypassReason.SCOPE_TOO_WIDE, "the result's closure may hold the module")
         # A builder among the arguments may hold the module, which the entry must not keep alive.
-        weakly = [obj for obj in key.objects if rule_for(type(obj)).kind is Kind.IDENTITY]
-        return (self.site_at(site.home) or site).store.put(key, callee, weakly)
+        weakly = [obj for obj in key.objects if rule_for(type(obj)).kind in BY_IDENTITY]
+        return (self.site_at(site.home) or site).store.put(key, callee, (), weakly)
 
-    def _emit(self, ir: Any, ops: FunctionOps, site: Site, signature: Signature) -> Callee:
+    def _emit(
+        self, ir: Any, ops: FunctionOps, site: Site, signature: Signature, key: Key | None
+    ) -> Callee:
         results, template = Flattener(ir, copy=True), None
 
         def body(parameters: list[Handle]) -> list[Handle]:
@@ -166,17 +168,33 @@ class OutlineCache(Cache):
             self._check_static(template)
             return results.values
 
-        def symbols() -> dict[str, str | None]:
+        builder, inputs = Builder(ir, ops, self._stem), [value.type for value in signature.values]
+        with self._tracing_once(key):
+            watch = Watch(ir, [self.function, signature.args, signature.kwargs])
+            function = builder.trace(inputs, body, watch)
             scope = (self.site_at(site.home) or site).scope  # An edit in the body ends the first.
-            return scope.symbols if isinstance(scope, ModuleScope) else {}
+            symbols = scope.symbols if isinstance(scope, ModuleScope) else {}
+            symbol = builder.publish(function, self._attributes, symbols)
+        return Callee(symbol, template, results.types)
 
+    @contextlib.contextmanager
+    def _tracing_once(self, key: Key | None) -> Iterator[None]:
+        """Refuse recursion, and time the tracing. Calls with no key cannot be told apart."""
+        keys = self._tracing.keys
+        is_repeat = key and any(other and key.is_same(other) for other in keys)
+        if is_repeat or keys.count(None) > _UNKEYED_DEPTH:
+            raise ValueError(
+                f"the outlined function {self._stem} calls itself with the same types and "
+                f"static arguments, so its result types cannot be known"
+            )
+        keys.append(key)
         start = perf_counter()
         try:
-            inputs = [value.type for value in signature.values]
-            symbol = Builder(ir, ops, self._attributes).build(self._stem, inputs, body, symbols)
+            yield
         finally:
-            self.counters.body_seconds += perf_counter() - start
-        return Callee(symbol, template, results.types)
+            keys.pop()
+            seconds = perf_counter() - start
+            self.counters.body_seconds += seconds
 
     def _trace(self, ir: Any, signature: Signature, parameters: list[Handle]) -> Any:
         values, inside = iter(parameters), ir.InsertionPoint.current
@@ -210,7 +228,7 @@ class OutlineCache(Cache):
             return None
 
     def _check_static(self, template: Any) -> None:
-        for _, rule, depth in _admission.walk(template):
+        for _, rule, depth in _admission.walk(reachable([template])):
             if (rule.role or 0) >= Role.VALUE or (rule.is_one_shot and depth == 0):
                 raise TypeError(
                     f"the outlined function {self._stem} returned a {rule.name} that cannot leave "

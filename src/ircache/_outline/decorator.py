@@ -10,7 +10,7 @@ from .._decorators import Decorator, decorate
 from .._function import CachedFunction
 from .._hashers import Hasher
 from .._metrics import OnEvict
-from .._stores import WeakStore
+from .._stores import Store
 from .cache import OutlineCache
 from .ops import FunctionOps
 
@@ -55,7 +55,7 @@ def outline(
         isinstance(text, str) for pair in attributes.items() for text in pair
     ):
         raise TypeError("attributes must map names to MLIR text, as {'no_inline': 'unit'} does")
-    store = functools.partial(WeakStore, maxsize=None, weak="keys")
+    store = functools.partial(Store, maxsize=None)
     options = _options.check(store, None, True, "module", ir, None, ignore, hasher, name, on_evict)
     cache = functools.partial(OutlineCache, ops=ops, attributes=dict(attributes))
     return decorate(cache, options, function)

@@ -1,44 +1,49 @@
-"""What a function's IR depends on besides its arguments and globals."""
+"""What a function can reach besides its arguments and globals."""
 
 import functools
-from collections.abc import Iterable
-from types import FunctionType, MethodType
+from collections.abc import Iterable, Iterator
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
-from .._equality import contents
-from .._function import CachedFunction
-from .._rules import rule_for
-
-_UNBOUND = object()
+from .._mlir.binding import address
+from .._rules import contents, rule_for, state_of
 
 
-def environment(roots: Iterable[object]) -> list[Any]:
-    """The defaults and closure variables of each function in `roots`, and of each in those."""
-    found = []
+def functions_in(roots: Iterable[object]) -> Iterator[FunctionType | functools.partial[Any]]:
+    """The functions in `roots`, those in their defaults and closures, and so on."""
     seen = set()
     queue = list(roots)
     for obj in queue:
         if id(obj) in seen:
             continue
         seen.add(id(obj))
-        if type(obj) is FunctionType:
-            variables = (obj.__defaults__, obj.__kwdefaults__, *map(_read, obj.__closure__ or ()))
-            found.append(variables)
-            queue += variables
+        if type(obj) is FunctionType or type(obj) is functools.partial:
+            yield obj
+            queue += (value for _, value in variables(obj))
         elif type(obj) is MethodType:
             queue.append(obj.__func__)
-        elif type(obj) is CachedFunction:
-            queue.append(obj.__wrapped__)
-        elif type(obj) is functools.partial:
-            found.append((obj.args, obj.keywords))
-            queue += (obj.func, obj.args, obj.keywords)
         elif rule_for(type(obj)).is_container:
             queue += contents(obj)
-    return found
+        elif callable(obj) and not isinstance(obj, type):
+            queue.append(state_of(obj).get("__wrapped__"))
 
 
-def _read(cell: Any) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _UNBOUND
+def variables(function: FunctionType | functools.partial[Any]) -> Iterator[tuple[str, object]]:
+    """A function's defaults and closure variables, each with words to name it by."""
+    if isinstance(function, functools.partial):
+        yield "a partial's arguments", (function.func, function.args, function.keywords)
+        return
+    if function.__defaults__ or function.__kwdefaults__:
+        yield f"a default of {function.__name__}", (function.__defaults__, function.__kwdefaults__)
+    for name, cell in zip(function.__code__.co_freevars, cells(function), strict=True):
+        yield f"closure variable {name!r}", tuple(map(_stand_in, contents(cell)))
+
+
+def cells(function: object) -> tuple[CellType, ...]:
+    return getattr(function, "__closure__", None) or ()
+
+
+def _stand_in(value: Any) -> object:
+    """A Module cannot be keyed, but a helper often closes over the one that it is built in."""
+    binding = rule_for(type(value)).binding
+    return address(value) if binding and isinstance(value, binding.ir.Module) else value

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._keys import MAX_DEPTH
 from .._mlir.binding import Handle, Role
-from .._rules import Kind, pairs, rule_for, state_of
+from .._rules import Kind, defines, pairs, rule_for, state_of
 from .._scratch import plain
 
 _VALUE_LISTS = ("OpResultList", "OpOperandList", "BlockArgumentList")
@@ -32,7 +32,7 @@ class Node(NamedTuple):
 
 
 class Flattener:
-    """Collects Values in `values`. With `copy`, even a list or dict with none becomes a Node."""
+    """Collects Values in `values`. With `copy`, even a mutable object with none becomes a Node."""
 
     def __init__(self, ir: Any, *, copy: bool = False) -> None:
         self.values: list[Handle] = []
@@ -49,8 +49,9 @@ class Flattener:
             return self._slot(obj)
         if rule.role and cls.__name__ in _VALUE_LISTS:
             return self.flatten(list(obj))
-        is_record = rule.kind in (Kind.PARTS, Kind.ORDINARY) and not rule.role
-        if not (rule.is_container or is_record) or id(obj) in self._static:
+        if rule.role is Role.OPERATION and not self._copy and len(obj.results) == 1:
+            return self.flatten(obj.result)  # As the dialects' builders take it.
+        if not _is_transparent(cls) or id(obj) in self._static:
             return obj
         if id(obj) in self._open or len(self._open) >= MAX_DEPTH:
             return obj  # Keying refuses it, and any Value in it counts as captured.
@@ -59,8 +60,10 @@ class Flattener:
         self._open.add(id(obj))
         node = Node(cls, self._all(_items(obj)), self._all(pairs(state_of(obj))))
         self._open.remove(id(obj))
-        holds_nodes = any(type(item) is Node for item in node.items)
-        if len(self.values) > count or (self._copy and (cls in (list, dict) or holds_nodes)):
+        must_copy = rule.is_container and (
+            rule.is_mutable or any(type(part) is Node for part in (*node.items, *node.state))
+        )
+        if len(self.values) > count or (self._copy and must_copy):
             return node
         self._static[id(obj)] = obj
         return obj
@@ -82,6 +85,14 @@ class Flattener:
         return slot
 
 
+def _is_transparent(cls: type) -> bool:
+    """Whether an instance is only its parts, so that a copy of it will do."""
+    rule = rule_for(cls)
+    is_record = rule.kind in (Kind.TUPLE, Kind.PARTS, Kind.ORDINARY, Kind.UNIQUE_RECORD)
+    # CuTe DSL's tensors and pointers hash by identity, but say that they stand for Values.
+    return not rule.role and (is_record or defines(cls, "__extract_mlir_values__"))
+
+
 def _items(obj: Any) -> tuple[Any, ...]:
     if isinstance(obj, defaultdict):
         return (obj.default_factory, *pairs(obj))
@@ -89,7 +100,7 @@ def _items(obj: Any) -> tuple[Any, ...]:
         return pairs(obj)
     if isinstance(obj, slice):
         return obj.start, obj.stop, obj.step
-    return tuple(obj) if isinstance(obj, tuple | list) else ()
+    return tuple(obj) if isinstance(obj, tuple | list | set) else ()
 
 
 def fill(ir: Any, template: Any, values: Iterator[Handle]) -> Any:
@@ -129,6 +140,10 @@ def _construct(cls: Any, items: list[Any]) -> Any:
         sequence = list.__new__(cls)
         list.extend(sequence, items)
         return sequence
+    if issubclass(cls, set):
+        members = set.__new__(cls)
+        set.update(members, items)
+        return members
     if issubclass(cls, dict):
         mapping = dict.__new__(cls)
         if isinstance(mapping, defaultdict):

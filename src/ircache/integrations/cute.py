@@ -27,6 +27,7 @@ _LAYOUT = {
     _DECORATOR: "lru_cache_ir",
     _LOCATIONS: "_FRAMEWORK_MODULE_PREFIXES",
     _SCALARS: "Numeric",
+    _CONTROL_FLOW: "_ifexp_execute_dynamic",
 }
 
 _installed_with: bool | None = None
@@ -91,7 +92,7 @@ def _patch(module: ModuleType) -> None:
     elif module.__name__ == _LOCATIONS:
         # Line info blames the first frame outside these packages.
         namespace["_FRAMEWORK_MODULE_PREFIXES"] += ("ircache",)
-    else:
+    elif module.__name__ == _SCALARS:
         register_key(namespace["Numeric"], _scalar_key)
 
 
