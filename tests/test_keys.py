@@ -181,10 +181,10 @@ arguments = st.recursive(
         | st.frozensets(atoms, max_size=2)
         | st.builds(Pair, inner, inner)
         | st.builds(Frozen, inner)
-        | inner.map(lambda item: [item] * 300)
     ),
     max_leaves=3,
 )
+arguments |= arguments.map(lambda item: [item] * 300)  # Long enough to be spelled out apart.
 calls = st.tuples(
     st.lists(arguments, max_size=2), st.dictionaries(st.sampled_from("ab"), arguments, max_size=2)
 )
@@ -311,6 +311,16 @@ def test_what_an_eq_or_a_hash_emits_is_thrown_away(module, kind):
         results = list(map(cached, arguments))
     assert len(ops(module)) == 1 and [scalar.value for scalar in scalars] == [1, 1, 1, 2]
     assert cached(arguments[1]) is results[2] is not results[3]
+
+
+def test_attributes_never_stand_for_a_native_object(module):
+    class Queue(collections.deque):
+        pass
+
+    first, second = Queue([1]), Queue([2])
+    first.value = second.value = constant(1)
+    cached = lru_cache_ir(sum)
+    assert (cached(first), cached(second)) == (1, 2)
 
 
 def test_a_class_need_not_be_hashable(module):

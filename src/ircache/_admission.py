@@ -5,8 +5,9 @@ from typing import Any
 
 from ._keys import Key
 from ._mlir.binding import Role, address, ancestors, is_detached, is_live
+from ._objects import contents
 from ._records import Bypass, BypassReason, ScopeKind
-from ._rules import BY_IDENTITY, Kind, Rule, contents, rule_for
+from ._rules import BY_IDENTITY, Kind, Rule, rule_for
 from ._scopes import ModuleScope, PointScope, Scope
 
 # A DSL's scalar or tensor keeps its Value in an attribute, or in an attribute's attribute.

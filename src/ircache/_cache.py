@@ -108,11 +108,9 @@ class Cache:
         """For the accelerator: this thread's site, if it holds until the next epoch."""
         declared = self.options.scope
         found = _lifetimes.locate(declared, self.options.binding, None, None)
-        if (
-            isinstance(found, Bypass)
-            or not found.is_stable
-            or not (site := self.site_at(found.scope))
-        ):
+        if isinstance(found, Bypass) or not found.is_stable:
+            return None
+        if not (site := self.site_at(found.scope)):
             return None
         holds_values = declared == site.scope.kind == "insertion_point"
         return site, site.store.table, site.scope.context, holds_values

@@ -1,17 +1,15 @@
 """Arguments whose `==` and hash are their own, and may emit IR, raise, or blur two numbers."""
 
 import contextlib
-import copy
 import math
 import operator
-from collections import deque
 from collections.abc import Callable
-from types import CellType
 from typing import Any, TypeVar
 
 from ._mlir.binding import Role
-from ._rules import Kind, Rule, contents, rule_for, state_of
-from ._scratch import scratch
+from ._objects import contents
+from ._rules import Kind, Rule, rule_for
+from ._scratch import saved, scratch
 from ._threads import local
 
 T = TypeVar("T")
@@ -97,24 +95,3 @@ def _without_trace(ask: Callable[[], T], rule: Rule, *objects: object) -> T:
                 rule.emits_ir = True
                 for restore in restorers:
                     restore()
-
-
-def saved(obj: Any) -> Callable[[], None]:
-    """A function that puts the attributes and items of `obj` back as they are now."""
-    attributes = state_of(obj) if rule_for(type(obj)).is_opened else None
-    has_items = issubclass(type(obj), list | dict | set | deque)
-    items = copy.copy(obj) if has_items else contents(obj) if type(obj) is CellType else ()
-
-    def restore() -> None:
-        if has_items:
-            obj.clear()
-            (obj.extend if isinstance(obj, list | deque) else obj.update)(items)
-        elif type(obj) is CellType:
-            obj.cell_contents = next(iter(items), None)
-        if attributes is not None:
-            for name in state_of(obj).keys() - attributes.keys():
-                object.__delattr__(obj, name)
-            for name, value in attributes.items():
-                object.__setattr__(obj, name, value)
-
-    return restore

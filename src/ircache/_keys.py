@@ -15,7 +15,8 @@ from typing import Any
 from . import _hashers
 from ._equality import blurred, confirm, hash_of
 from ._mlir.binding import Role
-from ._rules import KEYWORD, NUMBER, SHARED, STATE, Kind, Rule, pairs, rule_for, rules
+from ._objects import pairs
+from ._rules import KEYWORD, NUMBER, SHARED, STATE, Kind, Rule, rule_for, rules
 
 MAX_DEPTH = 64
 # A container with more tokens than this is spelled out once, however often it occurs.
@@ -153,17 +154,18 @@ class Key:
         self.objects.append(obj)
 
     def _add_ordinary(self, rule: Rule, obj: Any, depth: int) -> None:
-        assert rule.by_state
         unseen = blurred(obj, self._keyer.typed)
         if unseen is not None and id(obj) not in self._hashes:
             try:
                 self._hashes[id(obj)] = obj, hash_of(obj, rule)
             except TypeError:
                 raise Unkeyable(f"holds a {rule.name}, which is not hashable") from None
-        if unseen is None or rule.emits_ir:
+        if unseen is not None and not rule.emits_ir:
+            self._add_object(rule, (self._hashes[id(obj)][1], *unseen), obj)
+        elif rule.by_state:
             self._add_snapshot(rule.by_state, obj, rule.by_state.parts, depth)
         else:
-            self._add_object(rule, (self._hashes[id(obj)][1], *unseen), obj)
+            raise Unkeyable(f"holds a {rule.name}, whose == may emit IR")
 
     def _add_unique_record(self, rule: Rule, obj: Any, depth: int) -> None:
         assert rule.by_state

@@ -1,26 +1,17 @@
 """How instances of each class are keyed. Both implementations follow these rules."""
 
-import contextlib
 import dataclasses
 import enum
-import itertools
 import operator
 import sys
 import weakref
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from types import (
-    CellType,
-    EllipsisType,
-    FunctionType,
-    MappingProxyType,
-    MemberDescriptorType,
-    ModuleType,
-    NoneType,
-)
+from types import EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, TypeVar
 
 from ._mlir.binding import Binding, HandleClass, Role, classify
+from ._objects import CONTAINERS, defines, has_native_state, pairs, slots_of, state_of
 from ._table import speedups
 
 T = TypeVar("T")
@@ -82,7 +73,6 @@ SHARED = Rule("shared", Kind.ATOM)
 _LOCATION = Rule("Location", Kind.PARTS)
 _uniqued: dict[type, Rule] = {}
 
-
 rules: dict[int, Rule] = {}
 _classes: dict[int, weakref.ref[type]] = {}
 _registered: weakref.WeakKeyDictionary[type, Callable[[Any], object]] = weakref.WeakKeyDictionary()
@@ -127,40 +117,6 @@ def context_of(obj: object) -> Any:
     return getter(obj) if getter else None
 
 
-def state_of(obj: object) -> dict[str, Any]:
-    """The attributes in an object's `__dict__` and slots, read without running its code."""
-    cls = type(obj)
-    state = {}
-    if cls.__dictoffset__:
-        with contextlib.suppress(AttributeError):
-            state.update(object.__getattribute__(obj, "__dict__"))
-    for name, slot in _slots(cls):
-        with contextlib.suppress(AttributeError):
-            state[name] = slot.__get__(obj)
-    return state
-
-
-def pairs(mapping: Any) -> tuple[Any, ...]:
-    return tuple(itertools.chain.from_iterable(mapping.items()))
-
-
-def contents(obj: Any) -> list[Any]:
-    """What an object holds, one level down."""
-    cls = type(obj)
-    found = list(state_of(obj).values())
-    if issubclass(cls, dict | MappingProxyType):
-        found += pairs(obj)
-    elif issubclass(cls, slice):
-        found += (obj.start, obj.stop, obj.step)
-    elif cls is CellType:
-        with contextlib.suppress(ValueError):  # Empty.
-            found.append(obj.cell_contents)
-    for base in _COLLECTIONS:
-        if issubclass(cls, base):
-            found += base.__iter__(obj)
-    return found
-
-
 def _state_parts(obj: object) -> tuple[Any, ...]:
     return pairs(state_of(obj))
 
@@ -177,10 +133,10 @@ def _make_rule(cls: type) -> Rule:
         rule = _python_rule(cls)
     if handle:
         rule.binding, rule.role, rule.context_of = handle.binding, handle.role, handle.context_of
-    rule.is_container = issubclass(cls, _CONTAINERS) or defines(cls, "__dataclass_fields__")
+    rule.is_container = issubclass(cls, CONTAINERS) or defines(cls, "__dataclass_fields__")
     rule.is_one_shot = any(defines(cls, name) for name in _ONE_SHOT_METHODS)
     rule.is_opened = not (handle or issubclass(cls, _NEVER_OPENED))
-    rule.has_slots = bool(_slots(cls))
+    rule.has_slots = bool(slots_of(cls))
     return rule
 
 
@@ -199,7 +155,7 @@ def _handle_rule(cls: type, handle: HandleClass) -> Rule:
         return Rule("Location", Kind.PARTS, lambda loc: (loc.attr,), typed_tag=_LOCATION)
     if role in (Role.CONTEXT_PART, Role.IR_PART):
         return Rule(name, Kind.UNKEYABLE)
-    if _slots(cls):
+    if slots_of(cls):
         plain = operator.attrgetter("operation") if role is Role.OPERATION else base
         return Rule(name, Kind.PARTS, lambda obj: (plain(obj), state_of(obj)))
     rule = Rule(name, Kind.HANDLE, hash=base.__hash__, equal=base.__eq__)
@@ -231,11 +187,6 @@ _BUILTINS: dict[type, tuple[Kind, Parts]] = {
     frozenset: (Kind.PARTS, lambda items: tuple(frozenset.__iter__(items))),
     dict: (Kind.PARTS, pairs),
 }
-_COLLECTIONS: tuple[Any, ...] = (
-    *(tuple, list, set, frozenset, deque),
-    *(type({}.keys()), type({}.values()), type({}.items())),
-)
-_CONTAINERS = (*_COLLECTIONS, dict, MappingProxyType, slice, CellType)
 _MUTABLE = (list, set, dict, bytearray)
 _NEVER_OPENED = (type, ModuleType, FunctionType, enum.Enum)
 # Those of iterators, coroutines, and what `contextlib.contextmanager` makes.
@@ -256,14 +207,17 @@ def _python_rule(cls: type) -> Rule:
         if issubclass(cls, base):
             return _builtin_rule(cls, base)
     by_state = Rule(name, Kind.PARTS, _state_parts, is_named=True, is_mutable=cls.__hash__ is None)
-    if defines(cls, "__dataclass_fields__"):
+    is_native = has_native_state(cls)  # Then its attributes are not all that it is.
+    if defines(cls, "__dataclass_fields__") and not is_native:
         by_state.is_mutable = not cls.__dataclass_params__.frozen  # type: ignore[attr-defined]
         if defines(cls, "__eq__"):
             return by_state
         by_state.is_mutable = False  # A hit is for this very object, so sharing it is right.
         return Rule(name, Kind.UNIQUE_RECORD, by_state=by_state)
     if defines(cls, "__eq__") and not issubclass(cls, type):
-        return Rule(name, Kind.ORDINARY, equal=operator.eq, by_state=by_state)
+        return Rule(
+            name, Kind.ORDINARY, equal=operator.eq, by_state=None if is_native else by_state
+        )
     is_hashable = cls.__hash__ is not None or issubclass(cls, type)
     return Rule(name, Kind.IDENTITY if is_hashable else Kind.UNKEYABLE)
 
@@ -276,7 +230,7 @@ def _builtin_rule(cls: type, base: type) -> Rule:
         rule.untyped_tag = NUMBER
     if issubclass(cls, defaultdict):
         rule.parts = lambda obj: (*parts(obj), obj.default_factory, state_of(obj))
-    elif cls is not base and (cls.__dictoffset__ or _slots(cls)):
+    elif cls is not base and (cls.__dictoffset__ or slots_of(cls)):
         rule.parts = lambda obj: (*parts(obj), state_of(obj))
     else:
         rule.is_named = base is dict
@@ -287,18 +241,3 @@ def _is_subclass(cls: type, module: str, name: str) -> bool:
     """Ask without importing: if the module is not loaded, none of its classes exists."""
     base = getattr(sys.modules.get(module), name, None)
     return base is not None and any(base is other for other in cls.__mro__)
-
-
-def defines(cls: type, name: str) -> bool:
-    """Whether a base other than `object` does. Asking an ABC would hash the class."""
-    return any(name in vars(base) for base in cls.__mro__[:-1])
-
-
-def _slots(cls: type) -> list[tuple[str, MemberDescriptorType]]:
-    return [
-        (name, member)
-        for base in cls.__mro__
-        if vars(base).get("__slots__")
-        for name, member in vars(base).items()
-        if type(member) is MemberDescriptorType
-    ]

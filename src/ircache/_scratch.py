@@ -1,10 +1,15 @@
 """Looking at IR, and running others' code, without leaving a trace in either."""
 
 import contextlib
-from collections.abc import Iterator
+import copy
+from collections import deque
+from collections.abc import Callable, Iterator
+from types import CellType
 from typing import Any, NamedTuple
 
 from ._mlir.binding import Handle
+from ._objects import contents, state_of
+from ._rules import rule_for
 from ._threads import local
 
 
@@ -30,6 +35,27 @@ def scratch(ir: Any, context: Handle) -> Iterator[Handle]:
                 yield block
         finally:
             holder.operation.erase()
+
+
+def saved(obj: Any) -> Callable[[], None]:
+    """A function that puts the attributes and items of `obj` back as they are now."""
+    attributes = state_of(obj) if rule_for(type(obj)).is_opened else None
+    has_items = issubclass(type(obj), list | dict | set | deque)
+    items = copy.copy(obj) if has_items else contents(obj) if type(obj) is CellType else ()
+
+    def restore() -> None:
+        if has_items:
+            obj.clear()
+            (obj.extend if isinstance(obj, list | deque) else obj.update)(items)
+        elif type(obj) is CellType:
+            obj.cell_contents = next(iter(items), None)
+        if attributes is not None:
+            for name in state_of(obj).keys() - attributes.keys():
+                object.__delattr__(obj, name)
+            for name, value in attributes.items():
+                object.__setattr__(obj, name, value)
+
+    return restore
 
 
 def plain(ir: Any, value: Any) -> Handle:

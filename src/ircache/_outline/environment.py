@@ -6,7 +6,8 @@ from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from .._mlir.binding import address
-from .._rules import contents, rule_for, state_of
+from .._objects import contents, state_of
+from .._rules import rule_for
 
 
 def functions_in(roots: Iterable[object]) -> Iterator[FunctionType | functools.partial[Any]]:

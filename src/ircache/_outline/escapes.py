@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._admission import walk
-from .._equality import saved
 from .._mlir.binding import Handle, Role
-from .._rules import contents
-from .._scratch import plain
+from .._objects import contents
+from .._scratch import plain, saved
 from .environment import cells, functions_in
 
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from .._keys import MAX_DEPTH
 from .._mlir.binding import Handle, Role
-from .._rules import Kind, defines, pairs, rule_for, state_of
+from .._objects import defines, pairs, state_of
+from .._rules import Kind, rule_for
 from .._scratch import plain
 
 _VALUE_LISTS = ("OpResultList", "OpOperandList", "BlockArgumentList")
