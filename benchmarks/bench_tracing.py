@@ -4,16 +4,20 @@ Each variant lives in its own process, since the hooks cannot be taken out. The 
 turns, and are started several times over, since memory layout alone moves a time by a percent.
 """
 
+import contextlib
 import functools
 import itertools
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
-TESTS = Path(__file__).parent.parent / "tests"
+from harness import in_child, table
+
+TESTS = Path(__file__).resolve().parent.parent / "tests"
 STARTS, WARM_UP, TURNS = 6, 8, 160
 
 
@@ -78,9 +82,22 @@ def compare(workload):
         yield [statistics.median(x) for x in zip(*((a, b, b / a) for a, b in pairs), strict=True)]
 
 
-def main():
-    from harness import table
+def count_ops():
+    """The ops that the tests' kernels trace to, with each cache."""
+    script = TESTS / "cute_integration/cute_scenarios.py"
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        env = os.environ | {"CUTE_DSL_KEEP": "cubin"}
+        runs = {
+            mode: in_child(script, "kernels", mode, env=env)
+            for mode in ("no cache", "stock", "ircache")
+        }
+    ops = {mode: sum(k["ops"] for k in run["kernels"].values()) for mode, run in runs.items()}
+    rows = [[mode, f"{n:,}", f"{1 - n / ops['no cache']:.1%}"] for mode, n in ops.items()]
+    table("Nine CuTe kernels", ["", "ops traced", "saved"], rows)
+    print("\nircache took {calls:,} calls, and {bypasses:,} skipped it.".format(**runs["ircache"]))
 
+
+def main():
     if len(sys.argv) > 2:
         return serve(*sys.argv[1:])
     rows = []
@@ -90,6 +107,7 @@ def main():
         spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
         rows.append([label, *times, f"{statistics.median(ratios):.3f}", spread])
     table("Whole programs", ["ms", "stock", "with ircache", "ratio", "range over starts"], rows)
+    count_ops()
 
 
 if __name__ == "__main__":
