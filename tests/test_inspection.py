@@ -142,11 +142,11 @@ def test_what_has_expired_by_the_end_of_its_scope_counts_as_expired():
 
 def test_explaining_in_a_new_context_pushes_none_out():
     cached = lru_cache_ir(lambda context: 0)
-    contexts = [new_context() for _ in range(6)]
+    contexts = [new_context() for _ in range(5)]
     gc.collect()
-    for context in contexts[:4]:
+    for context in contexts[:3]:
         cached(context)
-    assert [cached.cache_explain(context).outcome for context in contexts[3:]] == [
+    assert [cached.cache_explain(context).outcome for context in contexts[2:]] == [
         "hit",
         "miss",
         "miss",

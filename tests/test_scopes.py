@@ -258,7 +258,7 @@ def test_no_module_and_few_contexts_are_retained(cache, no_automatic_gc):
         modules.append(weakref.ref(module))
         contexts.append(weakref.ref(module.context))
         del module
-    assert alive(modules) == 0 and kind.cache_info().currsize == 4
+    assert alive(modules) == 0 and kind.cache_info().currsize == 3
     gc.collect()
     assert alive(contexts) == 0
 
@@ -297,7 +297,7 @@ def test_explicit_contexts_are_bounded_too(no_automatic_gc):
     cached = lru_cache_ir(lambda context: ir.F32Type.get(context))
     for _ in range(12):
         cached(new_context())
-    assert cached.cache_info().currsize <= 4
+    assert cached.cache_info().currsize <= 3
 
 
 def test_an_abandoned_insertion_point_lets_its_module_go():

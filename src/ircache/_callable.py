@@ -6,13 +6,14 @@ same, for more arguments and for misses too.
 
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from threading import get_ident
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from ._cache import Cache
 from ._hashers import LONG_TEXT
-from ._keys import ATOM, FLOAT, HANDLE, IDENTITY, float_token
+from ._keys import ATOM, FLOAT, HANDLE, IDENTITY, WRAPPER, float_token
 from ._metrics import listeners
 from ._rules import KEYWORD, STATE, rule_for, rules
 from ._stores import Store
@@ -62,12 +63,14 @@ def _add(items: Iterable[Any], tokens: list[Any], objects: list[Any]) -> bool:
                 return False
         elif (rule := rules.get(id(cls))) is None:
             return False
-        elif (kind := rule.kind) is HANDLE:
+        elif (kind := rule.kind) is HANDLE or kind is WRAPPER:
             try:
                 tokens += (rule.typed_tag or rule, rule.hash(item))
             except RuntimeError:  # A handle that the binding has disowned.
                 return False
             objects.append(item)
+            if kind is WRAPPER and not _add_state(item.__dict__, tokens, objects):
+                return False
         elif kind is IDENTITY and not rule.role:  # A Context may choose the scope.
             tokens += (rule, id(item))
             objects.append(item)
@@ -78,6 +81,11 @@ def _add(items: Iterable[Any], tokens: list[Any], objects: list[Any]) -> bool:
         else:
             return False
     return True
+
+
+def _add_state(state: dict[str, Any], tokens: list[Any], objects: list[Any]) -> bool:
+    tokens += (STATE, 2 * len(state))
+    return len(tokens) <= _MAX_TOKENS and _add(chain.from_iterable(state.items()), tokens, objects)
 
 
 def _add_named(kwargs: dict[str, Any], tokens: list[Any], objects: list[Any]) -> bool:

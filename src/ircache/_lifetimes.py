@@ -23,7 +23,7 @@ from ._threads import advance, current_contexts, epoch, local, pop, push
 
 T = TypeVar("T")
 
-MAX_IDLE_CONTEXTS = 4
+MAX_IDLE_CONTEXTS = 3  # One with all of IREE's dialects loaded takes about 3 MB.
 MAX_LOOSE_POINTS = 16
 
 DISABLED = Bypass(BypassReason.DISABLED, "caching is turned off")
