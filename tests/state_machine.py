@@ -46,7 +46,7 @@ ALL_POLICIES = POLICIES | {
         lambda: cachetools.FIFOCache(size), **options
     ),
 }
-EDITS = ("erase", "detach", "move", "append", "set attribute", "set operand", "move reference")
+EDITS = ("erase", "detach", "move", "append", "set attribute", "set operand")
 
 
 class World:
@@ -179,13 +179,14 @@ class World:
         elif kind == "set operand":
             other = constant(77, ip=ir.InsertionPoint(op))
             op.operands[0] = other
-        elif kind == "move reference":
-            with ir.InsertionPoint(region()), ir.InsertionPoint(reference := use()):
-                reference.move_before(self.constant(n).owner)
-                self.sink(n)
         else:
             with ir.InsertionPoint(block := region()):
                 op.move_before(use()) if kind == "move" else (block.append(op), use())
+
+    def move_reference(self, n):
+        with ir.InsertionPoint(region()), ir.InsertionPoint(reference := use()):
+            reference.move_before(self.constant(n).owner)
+            self.sink(n)
 
     def run_pass(self, name):
         run_passes(self.frames[-1][2], name)
@@ -299,6 +300,7 @@ class Machine(RuleBasedStateMachine):
 
     sink, sink_2, sink_3 = (step("sink", expressions) for _ in range(3))
     edit, edit_2 = (step("edit", st.sampled_from(EDITS), integers) for _ in range(2))
+    move_reference = step("move_reference", integers)
     sink_further_out = step("sink_further_out", numbers, integers)
     sink_type_and_symbol = step("sink_type_and_symbol", st.integers(1, 3))
     erase_symbol = step("erase_symbol", st.integers(1, 3))
