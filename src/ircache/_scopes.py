@@ -83,7 +83,7 @@ class PointScope(Scope):
         # No `with` that the hooks saw has it open, so its exit may never be heard of.
         self.is_loose = True
         self._modules: dict[bool, ModuleScope] = {}
-        self.anchored: set[ModuleScope] = set()
+        self.anchored: list[ModuleScope] = []
         points[id(ip)] = self
         parent.points.append(self)
 
@@ -146,7 +146,7 @@ class ModuleScope(Scope):
         self._parent, self._name, self._anchor = parent, name, anchor
         parent.modules[name] = self
         if anchor:
-            anchor.anchored.add(self)
+            anchor.anchored.append(self)
 
     @override
     def close(self, cause: EvictionCause) -> None:
