@@ -64,9 +64,11 @@ def main():
         print("Upstream MLIR is left out: it needs micromamba.", file=sys.stderr)
         upstream = None
     with tempfile.TemporaryDirectory() as folder:
-        todo = list(jobs(upstream, Path(folder)))
-        for number, (python, (script, *args), env) in enumerate(todo, 1):
-            print(f"[{number}/{len(todo)}] {script}", *args[:1], *env, file=sys.stderr, flush=True)
+        planned = list(jobs(upstream, Path(folder)))
+        for number, (python, (script, *args), env) in enumerate(planned, 1):
+            print(
+                f"[{number}/{len(planned)}] {script}", *args[:1], *env, file=sys.stderr, flush=True
+            )
             subprocess.run([python, HERE / script, *args], env=os.environ | env, check=True)
         draw(Path(folder))
 

@@ -284,6 +284,7 @@ def erase_an_argument(cache):
             assert read(value) == n
             value.owner.erase()
             del value
+        assert read.cache_stats().evictions == {"invalidated": 20}
 
 
 @case()

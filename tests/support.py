@@ -1,5 +1,6 @@
 """The binding under test, and the little IR that the tests build with it."""
 
+import concurrent.futures
 import contextlib
 import functools
 import importlib
@@ -155,6 +156,17 @@ def counts(cached):
     """Hits, misses and bypasses."""
     stats = cached.cache_stats()
     return stats.hits, stats.misses, sum(stats.bypasses.values())
+
+
+def in_threads(work, count):
+    """Run `work(1)` to `work(count)` at once, switching often. Any failure is raised here."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with concurrent.futures.ThreadPoolExecutor(count) as pool:
+            list(pool.map(work, range(1, count + 1)))
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def python(*args, env=(), check=True, cwd=None):

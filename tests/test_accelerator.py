@@ -39,6 +39,7 @@ def test_no_reference_leaks_over_a_million_calls(module):
     rounds = 112_000 if ircache._table.speedups else 8_000
     references_after, blocks_after = work(rounds)
     assert references_after == references and blocks_after - blocks < 500
+    assert hits.cache_stats().hits > 7 * rounds and misses.cache_stats().evictions["size"] > 0
 
 
 @pytest.mark.parametrize("through", ["argument", "result", "closure"])
@@ -53,6 +54,7 @@ def test_cycles_through_the_cache_are_collected(through):
         holder = [thing]
         thing.cached = lru_cache_ir(body)
         thing.cached(thing if through == "argument" else 0)
+        assert thing.cached.cache_info().currsize == 1
         return weakref.ref(thing)
 
     reference = make()

@@ -9,7 +9,19 @@ import weakref
 
 import cachetools
 import pytest
-from support import Thing, building, constant, counts, i32, ir, new_context, ops, region, script
+from support import (
+    Thing,
+    building,
+    constant,
+    counts,
+    i32,
+    in_threads,
+    ir,
+    new_context,
+    ops,
+    region,
+    script,
+)
 
 import ircache
 from ircache import cached_ir, lru_cache_ir
@@ -206,34 +218,24 @@ def test_counts_add_up_under_threads_and_collections(cache):
     evicted, things = [], [Thing() for _ in range(3)]
     cached = cache(4, on_evict=evicted.append)(lambda x, _: [x])
     unreported = cache(4)(lambda x: [x])
-    failures = []
 
     def work(seed):
-        try:
-            for n in range(1500):
-                cycle = Thing()
-                cycle.me = cycle
-                x = (n * seed) % 7
-                assert cached(x, [cycle, sys.stdin.fileno, *things][n % 5]) == [x] == unreported(x)
-                if n % 400 == 0:
-                    cached.cache_clear()
-        except BaseException as error:
-            failures.append(error)
+        for n in range(1500):
+            cycle = Thing()
+            cycle.me = cycle
+            x = (n * seed) % 7
+            assert cached(x, [cycle, sys.stdin.fileno, *things][n % 5]) == [x] == unreported(x)
+            if n % 400 == 0:
+                cached.cache_clear()
 
-    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
-    sys.setswitchinterval(1e-5)
+    thresholds = gc.get_threshold()
     gc.set_threshold(5)
     try:
-        threads = [threading.Thread(target=work, args=(seed,)) for seed in range(1, 5)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        in_threads(work, 4)
     finally:
-        sys.setswitchinterval(interval)
         gc.set_threshold(*thresholds)
     cached.cache_clear()
-    assert not failures and sum(counts(cached)) == sum(counts(unreported)) == 6000
+    assert sum(counts(cached)) == sum(counts(unreported)) == 6000
     assert len(evicted) == sum(cached.cache_stats().evictions.values()) > 0
     assert unreported.cache_info().currsize <= 4
 

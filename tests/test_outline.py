@@ -438,6 +438,7 @@ def test_nothing_is_retained():
     helper = outline(scaled)
     with building() as module, function("main", i32()) as (x,):
         helper(x, 2)
+    assert helper.cache_info().currsize == 1
     references = weakref.ref(module), weakref.ref(module.context)
     del module, x
     assert references[0]() is None

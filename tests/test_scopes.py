@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import gc
-import sys
 import threading
 import weakref
 
@@ -17,6 +16,7 @@ from support import (
     declare,
     function,
     i32,
+    in_threads,
     ir,
     new_context,
     ops,
@@ -312,6 +312,7 @@ def test_an_abandoned_insertion_point_lets_its_module_go():
         assert alive(modules) <= 2
         gc.collect()
         assert alive(modules) == 0
+        assert cached.cache_stats().evictions == {"scope_closed": 5}
 
 
 def test_a_current_context_keeps_its_entries_through_a_collection(module):
@@ -334,32 +335,18 @@ def test_a_context_may_be_left_and_entered_again(no_automatic_gc):
 
 def test_threads_each_in_its_own_context(cache):
     values, kinds = cache()(constant), cache(scope="context")(i32)
-    count, barrier, failures = 8, threading.Barrier(8, timeout=120), []
+    count, barrier = 8, threading.Barrier(8, timeout=120)
 
-    def build():
-        try:
-            with building() as module:
-                for round_ in range(200):
-                    if round_ == 100:
-                        barrier.wait()
-                        gc.collect()
-                    assert value_of(values(round_ % 10)) == round_ % 10
-                    assert kinds().context is module.context
-                assert len(ops(module, "arith.constant")) == 10
-        except BaseException as error:
-            failures.append(error)
-            barrier.abort()
+    def build(_):
+        with building() as module:
+            for round_ in range(200):
+                if round_ == 100:
+                    barrier.wait()
+                    gc.collect()
+                assert value_of(values(round_ % 10)) == round_ % 10
+                assert kinds().context is module.context
+            assert len(ops(module, "arith.constant")) == 10
 
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    threads = [threading.Thread(target=build) for _ in range(count)]
-    try:
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-    finally:
-        sys.setswitchinterval(interval)
-    assert not failures
+    in_threads(build, count)
     assert counts(values) == (190 * count, 10 * count, 0)
     assert counts(kinds) == (199 * count, count, 0)

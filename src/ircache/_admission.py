@@ -28,12 +28,15 @@ def owners_of_ir(key: Key, scope: Scope) -> list[object]:
     """The arguments, such as a builder's `self`, through which an entry could keep IR alive."""
     if isinstance(scope, PointScope) and not scope.is_loose:
         return []
-    least = Role.VALUE if scope.context else Role.UNIQUED
+
+    def is_outlived(rule: Rule) -> bool:
+        return rule.is_ir if scope.context else rule.role is not None
+
     return [
         argument
         for argument in key.objects
         if rule_for(type(argument)).kind in BY_IDENTITY
-        and any(depth and (rule.role or 0) >= least for _, rule, depth in walk(argument))
+        and any(depth and is_outlived(rule) for _, rule, depth in walk(argument))
     ]
 
 
@@ -43,7 +46,7 @@ def check_result(
     """Raises TypeError if the declared scope could never hold `result`."""
     bypass = None
     for obj, rule, depth in walk(result):
-        if (rule.role or 0) >= Role.VALUE and declared != "insertion_point":
+        if rule.is_ir and declared != "insertion_point":
             needed = "module" if _is_symbol(obj, rule, depth) else "insertion_point"
             if needed != declared:
                 raise TypeError(
@@ -73,8 +76,7 @@ def _misfit(handle: Any, rule: Rule, depth: int, scope: Scope) -> str | None:
     """
     if scope.context is None:
         return f"a handle ({rule.name}), but no context is active"
-    is_ir = (rule.role or 0) >= Role.VALUE
-    if is_ir and scope.kind != "insertion_point":
+    if rule.is_ir and scope.kind != "insertion_point":
         is_ours = (
             isinstance(scope, ModuleScope)
             and _is_symbol(handle, rule, depth)

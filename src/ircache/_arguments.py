@@ -28,10 +28,10 @@ class Arguments:
         named = [p.name for p in parameters if p.kind not in _VARIADIC]
         positional = [p.name for p in parameters if p.kind in _POSITIONAL]
         ignore = set(ignore)
-        if not any(p.kind is Parameter.VAR_KEYWORD for p in parameters):
-            for name in sorted(ignore - set(named)):
-                choices = ", ".join(map(repr, named)) or "none"
-                raise ValueError(f"ignore names {name!r}, but the parameters are: {choices}")
+        unknown = ignore - set(named)
+        if unknown and not any(p.kind is Parameter.VAR_KEYWORD for p in parameters):
+            choices = ", ".join(map(repr, named)) or "none"
+            raise ValueError(f"ignore names {min(unknown)!r}, but the parameters are: {choices}")
 
         self._positional = positional
         self._kept = [name for name in positional if name not in ignore]

@@ -85,9 +85,7 @@ class Cache:
         result = site.store.get(key)
         if result is MISSING:
             return self._miss(site, key, args, kwargs)
-        self.counters.hits += 1
-        if listeners:
-            self.announce("hit", key)
+        self.count_hit(key)
         return result
 
     def site(self, ip: Handle | None = None, context: Handle | None = None) -> Site | Bypass:
@@ -199,6 +197,11 @@ class Cache:
         arguments = (*split.args, *split.kwargs.values())
         return site.store.put(key, result, arguments, _admission.owners_of_ir(key, site.scope))
 
+    def count_hit(self, key: Key) -> None:
+        self.counters.hits += 1
+        if listeners:
+            self._announce("hit", key)
+
     def count(self, key: Key, bypass: Bypass | None) -> None:
         """Count a call whose body has run."""
         if bypass:
@@ -206,9 +209,9 @@ class Cache:
             return
         self.counters.misses += 1
         if listeners:
-            self.announce("miss", key)
+            self._announce("miss", key)
 
-    def announce(self, kind: Outcome, key: Key) -> None:
+    def _announce(self, kind: Outcome, key: Key) -> None:
         publish_call(CallEvent(self.metrics.name, kind, describe(key.tokens, key.objects)))
 
 

@@ -27,7 +27,7 @@ def describe(tokens: tuple[Any, ...], objects: Sequence[Any]) -> str:
         texts.append(f"{position}={text}" if isinstance(position, str) else text)
         if len(texts) > _KEY_WIDTH:
             break
-    return clip(f"({', '.join(texts)})")
+    return _clip(f"({', '.join(texts)})")
 
 
 def arguments(tokens: tuple[Any, ...], objects: Sequence[Any]) -> Iterator[Argument]:
@@ -45,8 +45,8 @@ def arguments(tokens: tuple[Any, ...], objects: Sequence[Any]) -> Iterator[Argum
         index += 1
 
 
-def clip(text: str, width: int = _KEY_WIDTH) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+def _clip(text: str) -> str:
+    return text if len(text) <= _KEY_WIDTH else f"{text[: _KEY_WIDTH - 3]}..."
 
 
 class _Reader:
@@ -93,7 +93,7 @@ def _container(tag: Rule, parts: list[str]) -> str:
         parts = [f"{name}: {value}" for name, value in zip(parts[::2], parts[1::2], strict=True)]
     inside = ", ".join(parts) + ("," if tag.kind is Kind.TUPLE and len(parts) == 1 else "")
     brackets = _BRACKETS.get(tag.name) or f"{tag.name}()"
-    return clip(f"{brackets[:-1]}{inside}{brackets[-1]}")
+    return _clip(f"{brackets[:-1]}{inside}{brackets[-1]}")
 
 
 def _name(obj: Any) -> str | None:

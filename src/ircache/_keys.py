@@ -14,7 +14,6 @@ from typing import Any
 
 from . import _hashers
 from ._equality import blurred, confirm, hash_of
-from ._mlir.binding import Role
 from ._objects import pairs
 from ._rules import KEYWORD, NUMBER, SHARED, STATE, Kind, Rule, rule_for, rules
 
@@ -216,7 +215,7 @@ class Key:
 
     def holds_ir(self) -> bool:
         """Whether an edit could free something in this key."""
-        return any((rule_for(type(obj)).role or 0) >= Role.VALUE for obj in self.objects)
+        return any(rule_for(type(obj)).is_ir for obj in self.objects)
 
     def is_same(self, other: "Key") -> bool:
         return self.tokens == other.tokens and self.matches(other.objects)

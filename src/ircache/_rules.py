@@ -63,6 +63,11 @@ class Rule:
     is_opened: bool = False  # Its attributes are searched for handles.
     has_slots: bool = False
 
+    @property
+    def is_ir(self) -> bool:
+        """Whether instances point into IR, which may be freed before its context is."""
+        return self.role is not None and self.role >= Role.VALUE
+
 
 BY_IDENTITY = (Kind.IDENTITY, Kind.UNIQUE_RECORD)
 

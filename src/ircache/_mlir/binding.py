@@ -106,8 +106,7 @@ def discover() -> list[Binding]:
 
 
 def binding_of(ir: object) -> Binding | None:
-    """The binding whose public or native `ir` module this is."""
-    discover()
+    """The discovered binding whose public or native `ir` module this is."""
     return bindings.get(_native_name(ir)) if isinstance(ir, ModuleType) else None
 
 

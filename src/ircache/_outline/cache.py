@@ -11,8 +11,7 @@ from typing_extensions import override
 from .. import _admission
 from .._cache import Args, Cache, Kwargs, Options, Site
 from .._keys import Key, Unkeyable
-from .._metrics import listeners
-from .._mlir.binding import Handle, Role
+from .._mlir.binding import Handle
 from .._names import identifier, short_name
 from .._records import Bypass, BypassReason
 from .._rules import BY_IDENTITY, rule_for
@@ -86,22 +85,24 @@ class OutlineCache(Cache):
             if isinstance(kwargs.get("loc"), ir.Location):
                 stack.enter_context(kwargs["loc"])
             ops = self._ops or FuncDialect(ir)
-            signature = self._flatten(ir, args, kwargs)
+            signature = self._flatten(ir, args, kwargs, split.ip)
             callee = self._callee(ir, ops, site, signature)
             results = ops.call(callee.symbol, signature.values, callee.result_types)
             return fill(ir, callee.result, iter(results))
 
     @override
     def preview(self, args: Args, kwargs: Kwargs, context: Handle | None) -> Key | Bypass:
-        return self._key_of(self._flatten(_ir_of(context), args, kwargs)) if context else _NO_MODULE
+        if context is None:
+            return _NO_MODULE
+        ip = self.arguments.split(args, kwargs).ip
+        return self._key_of(self._flatten(_ir_of(context), args, kwargs, ip))
 
     @override
     def label(self, position: int | str) -> str:
         return str(position).partition(": ")[2] or super().label(position)
 
-    def _flatten(self, ir: Any, args: Args, kwargs: Kwargs) -> Signature:
+    def _flatten(self, ir: Any, args: Args, kwargs: Kwargs, ip: Handle | None) -> Signature:
         flattener, arguments = Flattener(ir), self.arguments
-        ip = arguments.split(args, kwargs).ip
 
         def flatten(arg: Any, is_ignored: bool) -> Any:
             if ip is not None and arg is ip:
@@ -132,9 +133,7 @@ class OutlineCache(Cache):
             return self._emit(ir, ops, site, signature, None)
         callee: Callee = site.store.get(key)
         if callee is not MISSING:
-            self.counters.hits += 1
-            if listeners:
-                self.announce("hit", key)
+            self.count_hit(key)
             return callee
         bypass = _admission.check_key(key, site.scope)
         try:
@@ -229,7 +228,7 @@ class OutlineCache(Cache):
 
     def _check_static(self, template: Any) -> None:
         for _, rule, depth in _admission.walk(reachable([template])):
-            if (rule.role or 0) >= Role.VALUE or (rule.is_one_shot and depth == 0):
+            if rule.is_ir or (rule.is_one_shot and depth == 0):
                 raise TypeError(
                     f"the outlined function {self._stem} returned a {rule.name} that cannot leave "
                     f"its body; return Values, alone or in tuples, lists, dicts or dataclasses"
