@@ -15,8 +15,8 @@ from ._metrics import Metrics, OnEvict, listeners, publish_call
 from ._mlir.binding import Binding, Handle
 from ._records import Bypass, BypassReason, CallEvent, Outcome, ScopeKind
 from ._scopes import Scope, Stores
-from ._stores import MISSING, Store
-from ._table import Table
+from ._stores import MISSING, MakeStore, Store, Terms
+from ._table import Entry
 from ._threads import epoch
 
 Args = tuple[Any, ...]
@@ -30,7 +30,7 @@ _ENDED = Bypass(BypassReason.EDITING, "the body edited IR that its arguments or 
 class Options:
     """A decorator's options, checked."""
 
-    store: functools.partial[Store]
+    store: MakeStore
     maxsize: int | None
     typed: bool
     scope: ScopeKind
@@ -48,8 +48,11 @@ class Site:
 
     home: Scope
     scope: Scope
-    store: Store
     frees: int  # As `home` counted them when this was found.
+    store: Store
+
+
+Place = tuple[Scope, Scope, int]  # The part of a Site that functions can share.
 
 
 class Cache:
@@ -65,7 +68,9 @@ class Cache:
         self.metrics = Metrics(options.name or _default_name(function))
         self.counters = self.metrics.counters
         self.stores = Stores(
-            functools.partial(options.store, self.metrics, options.on_evict),
+            functools.partial(
+                options.store, Terms(self.metrics, options.on_evict, options.maxsize)
+            ),
             functools.partial(_registry.retire, self.metrics),
         )
         self.last_site: tuple[object, int, Site | None] = (None, 0, None)
@@ -102,22 +107,27 @@ class Cache:
             self.last_site = now, get_ident(), site
         return site or _ENDED
 
-    def stable_site(self) -> tuple[Site, Table, Handle, bool] | None:
-        """For the accelerator: this thread's site, if it holds until the next epoch."""
+    def stable_place(self) -> tuple[Place, Handle, bool] | None:
+        """For the accelerator: where this thread's calls go, if that holds for the epoch.
+
+        With it come the context, and whether an entry there may hold Values.
+        """
         declared = self.options.scope
         found = _lifetimes.locate(declared, self.options.binding, None, None)
-        if isinstance(found, Bypass) or not found.is_stable:
+        if isinstance(found, Bypass) or not found[1]:
             return None
-        if not (site := self.site_at(found.scope)):
-            return None
-        holds_values = declared == site.scope.kind == "insertion_point"
-        return site, site.store.table, site.scope.context, holds_values
+        home = found[0]
+        scope = self.scope_at(home)
+        return (home, scope, home.frees), scope.context, declared == scope.kind == "insertion_point"
+
+    def scope_at(self, home: Scope) -> Scope:
+        return home.module(self.lasting) if self.options.scope == "module" else home
 
     def site_at(self, home: Scope) -> Site | None:
         """None if `home` has closed."""
-        scope = home.module(self.lasting) if self.options.scope == "module" else home
+        scope = self.scope_at(home)
         store = self.stores.open(scope)
-        return None if home.closed else Site(home, scope, store, home.frees)
+        return None if home.closed else Site(home, scope, home.frees, store)
 
     def key(
         self,
@@ -167,19 +177,17 @@ class Cache:
         finally:
             self.count(key, bypass)
 
-    def finish(
-        self, site: Site, tokens: Args, objects: Args, result: Any, args: Args, kwargs: Kwargs
-    ) -> None:
+    def finish(self, place: Place, store: Store, entry: Entry, args: Args, kwargs: Kwargs) -> None:
         """Take over a miss whose body the accelerator has run."""
-        key, bypass = Key.restore(self.keyer, tokens, objects), None
+        key, bypass = Key.restore(self.keyer, entry.tokens, entry.objects), None
         try:
-            bypass = self._keep(site, key, result, args, kwargs)
+            bypass = self._keep(Site(*place, store), key, entry.result, args, kwargs)
         finally:
             self.count(key, bypass)
 
     def _keep(self, site: Site, key: Key, result: Any, args: Args, kwargs: Kwargs) -> Bypass | None:
         split = self.arguments.split(args, kwargs)
-        if site.store.table.closed:
+        if site.store.closed:
             # The result is as new as the edit, but a Value among the arguments may be gone.
             may_be_stale = site.home.frees != site.frees and key.holds_ir()
             if may_be_stale or not (renewed := self.site_at(site.home)):

@@ -37,9 +37,9 @@ class Callable:
             tokens: list[Any] = []
             objects: list[Any] = []
             if _add(args, tokens, objects) and (not kwargs or _add_named(kwargs, tokens, objects)):
-                table = site.store.table
-                for entry in table.candidates(tuple(tokens)):
-                    if (not objects or _confirm(objects, entry.objects)) and table.touch(entry):
+                store = site.store
+                for entry in store.candidates(tuple(tokens)):
+                    if (not objects or _confirm(objects, entry.objects)) and store.touch(entry):
                         entry.hits += 1
                         cache.counters.hits += 1
                         return entry.result
@@ -118,7 +118,7 @@ def adopt(cls: type) -> None:
 def attach(function: Callable, cache: Cache) -> None:
     """Turn the quick path on, if `cache` is a plain LRU keyed on its arguments."""
     options, ignored = cache.options, cache.arguments.ignored_positions
-    is_plain = type(cache) is Cache and options.store.func is Store and options.key is None
+    is_plain = type(cache) is Cache and options.store is Store and options.key is None
     function._cache = cache
     if not speedups:
         function._is_quick = is_plain and options.typed and not (options.hasher or options.ignore)
@@ -127,10 +127,12 @@ def attach(function: Callable, cache: Cache) -> None:
             function,
             cache.function,
             cache.counters,
+            cache.stores.open,
             tuple(cache.arguments.ignored_names),
             sum(1 << position for position in ignored),
             -1 if options.maxsize is None else min(options.maxsize, sys.maxsize),
             LONG_TEXT if options.hasher else -1,
             options.typed,
             options.on_evict is None,
+            options.scope == "insertion_point" and options.binding is None,
         )

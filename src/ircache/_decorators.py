@@ -77,8 +77,7 @@ def lru_cache_ir(
 ) -> Any:
     """Cache a function, and keep the `maxsize` most recently used entries of each scope."""
     function, size = _function_or_size(maxsize)
-    store = functools.partial(Store, maxsize=size)
-    options = _options.check(store, size, typed, scope, ir, key, ignore, hasher, name, on_evict)
+    options = _options.check(Store, size, typed, scope, ir, key, ignore, hasher, name, on_evict)
     return decorate(Cache, options, function)
 
 
@@ -157,7 +156,7 @@ def weak_cache_ir(
     """As `lru_cache_ir`, and end each entry when an argument, or its result, is collected."""
     function, size = _function_or_size(maxsize)
     _options.check_choice("weak", weak, ("keys", "values"))
-    store = functools.partial(WeakStore, maxsize=size, weak=weak)
+    store = functools.partial(WeakStore, weak=weak)
     options = _options.check(store, size, typed, scope, ir, key, ignore, hasher, name, on_evict)
     return decorate(Cache, options, function)
 

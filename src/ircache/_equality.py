@@ -78,16 +78,17 @@ def confirm(mine: Any, theirs: Any) -> bool:
 
 
 def _is_building() -> bool:
-    place = local.thread.place()
-    return place is not None and place.binding.current_ip() is not None
+    frame = local.thread.innermost()
+    return frame is not None and frame[1].current_ip() is not None
 
 
 def _without_trace(ask: Callable[[], T], rule: Rule, *objects: object) -> T:
     """Throw away any IR that `ask` emits, and undo whatever the objects kept of it."""
-    place = local.thread.place()
-    assert place
+    frame = local.thread.innermost()
+    assert frame
+    _, binding, context = frame
     restorers = [saved(part) for obj in objects for part in parts_of(obj)]
-    with scratch(place.binding.ir, place.context) as block:
+    with scratch(binding.ir, context) as block:
         try:
             return ask()
         finally:

@@ -13,10 +13,10 @@ _NEAREST_OF = 256  # The most recent entries that are compared.
 
 def explain(cache: Cache, args: Args, kwargs: Kwargs) -> Explanation:
     options, split = cache.options, cache.arguments.split(args, kwargs)
-    with _lifetimes.peek(options.scope, options.binding, split.ip, split.context) as found:
-        if isinstance(found, Bypass):
-            return _bypass(found)
-        scope = found.scope.module(cache.lasting) if options.scope == "module" else found.scope
+    with _lifetimes.peek(options.scope, options.binding, split.ip, split.context) as home:
+        if isinstance(home, Bypass):
+            return _bypass(home)
+        scope = cache.scope_at(home)
         return _explain_in(scope, cache, cache.preview(args, kwargs, scope.context))
 
 
@@ -41,9 +41,9 @@ def _why_missing(cache: Cache, scope: Scope, key: Key) -> str:
         return "maxsize is 0"
     stores = cache.stores.by_scope.copy()
     store = stores.pop(scope, None)
-    if any(other.table.candidates(key.tokens) for other in stores.values()):
+    if any(other.candidates(key.tokens) for other in stores.values()):
         return f"the entry for these arguments is in another scope than this {scope.kind} scope"
-    entries = store.table.entries()[-_NEAREST_OF:] if store else []
+    entries = store.entries()[-_NEAREST_OF:] if store else []
     if not entries:
         return f"this {scope.kind} scope has no entries"
 

@@ -58,7 +58,7 @@ class CachedFunction(_callable.Callable, Generic[P, R]):
         _hashers.forget_unused()
 
     def cache_stats(self) -> CacheStats:
-        sizes = [len(store.table) for store in self._cache.stores.live()]
+        sizes = [len(store) for store in self._cache.stores.live()]
         return self._cache.metrics.stats(sum(sizes), len(sizes))
 
     def cache_entries(self) -> list[EntryInfo]:
@@ -67,7 +67,7 @@ class CachedFunction(_callable.Callable, Generic[P, R]):
         return [
             EntryInfo(store.scope, describe(e.tokens, e.objects), e.hits, max(now - e.born, 0.0))
             for store in stores
-            for e in store.table.entries()
+            for e in store.entries()
         ]
 
     def cache_explain(self, /, *args: Any, **kwargs: Any) -> Explanation:

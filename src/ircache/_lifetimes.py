@@ -7,7 +7,7 @@ import gc
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from . import _hashers
 from ._guard import guard
@@ -19,7 +19,7 @@ from ._scopes import ContextScope, PointScope, Scope, contexts, points, process,
 from ._scratch import quietly
 from ._stores import REENTRANT
 from ._table import env_flag, speedups
-from ._threads import advance, current_contexts, epoch, local, pop, push
+from ._threads import advance, current_contexts, local, pop, push
 
 T = TypeVar("T")
 
@@ -35,15 +35,10 @@ _NO_CONTEXT = object()
 _being_edited: list[int] = []  # A driver's callbacks may run on MLIR's own threads.
 
 
-class Found(NamedTuple):
-    scope: Scope
-    is_stable: bool  # Whether this thread's calls go there until the next epoch.
-
-
 def locate(
     kind: ScopeKind, binding: Binding | None, ip: Handle | None, context: Handle | None
-) -> Found | Bypass:
-    """The narrowest scope that a call needs.
+) -> tuple[Scope, bool] | Bypass:
+    """The narrowest scope that a call needs, and whether it stays so until the next epoch.
 
     `ip` and `context` are what the call was given, if anything.
     """
@@ -54,21 +49,6 @@ def locate(
         return EDITING
     if guard.is_held():
         return REENTRANT
-    if kind == "context" or binding or ip is not None or context is not None:
-        return _locate(kind, binding, ip, context)
-    # The usual case. Every function gets the same answer, so it is worked out once an epoch.
-    now = epoch[0]
-    when, found = thread.last_found
-    if when is not now:
-        found = _locate(kind, None, None, None)
-        if not isinstance(found, Bypass) and found.is_stable:
-            thread.last_found = now, found
-    return found  # type: ignore[no-any-return]
-
-
-def _locate(
-    kind: ScopeKind, binding: Binding | None, ip: Handle | None, context: Handle | None
-) -> Found | Bypass:
     is_stable = ip is None and context is None
     if ip is not None:
         known = points.get(id(ip))
@@ -76,42 +56,39 @@ def _locate(
         if context is None:
             return Bypass(BypassReason.SCOPE_TOO_WIDE, "the binding has disowned this ip=")
         ip = None if kind == "context" else ip
-    else:
-        if context is not None:
-            binding = rule_for(type(context)).binding
-        place = local.thread.place(binding)
-        if place and (context is None or context is place.context):
-            context, is_stable = place.context, is_stable and place.is_watched
-            ip = None if kind == "context" else place.binding.current_ip()
+    elif frame := thread.innermost(binding if context is None else rule_for(type(context)).binding):
+        entered, binding, current = frame
+        if context is None or context is current:
+            context, is_stable = current, is_stable and entered is not None
+            ip = None if kind == "context" else binding.current_ip()
     if context is None:
-        return Found(process, is_stable)
+        return process, is_stable
     if id(context) in _being_edited:
         return EDITING
 
     if ip is None and (known_context := contexts.get(id(context))):
-        return Found(known_context, is_stable)
+        return known_context, is_stable
     if (point := points.get(id(ip))) and not point.is_loose:
-        return Found(point, is_stable)
+        return point, is_stable
     with guard:
-        scope: Scope = contexts.get(id(context)) or _open_context(context)
-        if ip is not None:
-            scope = _open_point(contexts[id(context)], ip)
-    return Found(scope, is_stable)
+        parent = contexts.get(id(context)) or _open_context(context)
+        return parent if ip is None else _open_point(parent, ip), is_stable
 
 
 @contextlib.contextmanager
 def peek(
     kind: ScopeKind, binding: Binding | None, ip: Handle | None, context: Handle | None
-) -> Iterator[Found | Bypass]:
+) -> Iterator[Scope | Bypass]:
     """As `locate`, but a scope that has to be opened pushes no other out, and is closed again."""
     known = {*contexts.copy().values(), *points.copy().values()}
     with quietly():
         found = locate(kind, binding, ip, context)
+    home = found if isinstance(found, Bypass) else found[0]
     try:
-        yield found
+        yield home
     finally:
-        if isinstance(found, Found) and (ip is not None or context is not None):
-            for scope in (found.scope, contexts.get(id(found.scope.context))):
+        if isinstance(home, Scope) and (ip is not None or context is not None):
+            for scope in (home, contexts.get(id(home.context))):
                 if scope and scope not in known:
                     _close(scope)
 
@@ -224,16 +201,18 @@ def _on_exit() -> None:
 
 
 def _exited(binding: Binding, handle: Handle) -> None:
+    if (frame := pop(binding, handle)) and contexts:
+        _left(handle, frame[2])
+
+
+def _left(handle: Handle, context: Handle | None) -> None:
+    """Close what ends with a `with` block, in which `context` was current."""
     thread = local.thread
-    left = thread.place(binding) if thread.frames else None
-    if not (pop(binding, handle) and contexts):
-        return
     if (point := points.get(id(handle))) and not thread.has_entered(handle):
         _close(point)
-    if left and id(left.context) in contexts and not thread.quiet:
-        is_still_inside = thread.frames and thread.frames[-1][2] is left.context
-        if not is_still_inside:
-            _leave_context(id(left.context))
+    is_still_inside = thread.frames and thread.frames[-1][2] is context
+    if not is_still_inside and id(context) in contexts and not thread.quiet:
+        _leave_context(id(context))
 
 
 def _module_made(module: Handle) -> None:
@@ -289,7 +268,7 @@ def disabled() -> Iterator[None]:
         thread.disabled -= 1
 
 
-_frame_hook = functools.partial(speedups.FrameHook, local, contexts, _exited) if speedups else None
+_frame_hook = functools.partial(speedups.FrameHook, local, contexts, _left) if speedups else None
 hooks = Hooks(Observer(push, _exited, _module_made, _edit, contexts, _frame_hook))
 hooks.install()
 gc.callbacks.append(_on_gc)

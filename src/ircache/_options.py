@@ -1,6 +1,5 @@
 """Checking the decorators' options, so that a mistake is an error at decoration."""
 
-import functools
 import inspect
 import numbers
 import operator
@@ -12,13 +11,13 @@ from . import _hashers, _lifetimes
 from ._cache import Options
 from ._metrics import OnEvict
 from ._mlir.binding import Binding, binding_of
-from ._stores import Factory
+from ._stores import Factory, MakeStore
 
 ScopeName: TypeAlias = Literal["insertion_point", "module", "context"]
 
 
 def check(
-    store: functools.partial[Any],
+    store: MakeStore,
     maxsize: int | None,
     typed: bool,
     scope: ScopeName,

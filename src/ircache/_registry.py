@@ -35,7 +35,7 @@ def totals() -> list[Total]:
     sizes: dict[str, list[int]] = {}
     for metrics, reference in _live.copy().items():
         if stores := reference():
-            sizes.setdefault(metrics.name, []).extend(len(store.table) for store in stores.live())
+            sizes.setdefault(metrics.name, []).extend(map(len, stores.live()))
     sums: dict[str, Metrics] = {}
     with guard:
         for metrics in [*_retired.values(), *_live.copy()]:

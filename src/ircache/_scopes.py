@@ -35,8 +35,7 @@ class Scope:
 
     def empty(self, cause: EvictionCause, *, only_keyed_on_ir: bool = False) -> None:
         for reference in list(self.tenants.values()):
-            store = stores.by_scope.get(self) if (stores := reference()) else None
-            if stores and store and (store.table.keyed_on_ir or not only_keyed_on_ir):
+            if (stores := reference()) and (not only_keyed_on_ir or stores.is_keyed_on_ir(self)):
                 stores.leave(self, cause)
         _threads.advance()
 
@@ -179,8 +178,12 @@ class Stores:
 
     def leave(self, scope: Scope, cause: EvictionCause) -> None:
         scope.tenants.pop(id(self), None)
-        if store := self.by_scope.pop(scope, None):
+        if (store := self.by_scope.pop(scope, None)) is not None:
             store.close(cause)
+
+    def is_keyed_on_ir(self, scope: Scope) -> bool:
+        store = self.by_scope.get(scope)
+        return store is not None and store.keyed_on_ir
 
     def live(self) -> list[Store]:
         stores = list(self.by_scope.copy().values())

@@ -3,7 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 from typing_extensions import override
 
@@ -23,27 +23,29 @@ MISSING: Any = object()
 REENTRANT = Bypass(BypassReason.REENTRANT, "called while ircache was changing its own state")
 
 
-class Store:
+class Terms(NamedTuple):
+    """What all of one function's stores share."""
+
+    metrics: Metrics
+    on_evict: OnEvict | None
+    maxsize: int | None
+
+
+class Store(Table):
     """Evicts the least recently used entry. Methods with an underscore need the guard."""
 
-    def __init__(
-        self, metrics: Metrics, on_evict: OnEvict | None, scope: ScopeKind, *, maxsize: int | None
-    ) -> None:
-        self.table = Table()
-        self.scope = scope
-        self._metrics = metrics
-        self._on_evict = on_evict
-        self._maxsize = maxsize
+    __slots__ = ("__weakref__",)
+    terms: Terms
 
     def find(self, key: Key) -> Entry | None:
         """Look without using."""
-        return _match(key, self.table.candidates(key.tokens))
+        return _match(key, self.candidates(key.tokens))
 
     def get(self, key: Key) -> Any:
         """The result for `key`, or MISSING."""
-        for entry in self.table.candidates(key.tokens):
+        for entry in self.candidates(key.tokens):
             # Matching may run a user's `==`, which may remove the entry.
-            if (not entry.objects or key.matches(entry.objects)) and self.table.touch(entry):
+            if (not entry.objects or key.matches(entry.objects)) and self.touch(entry):
                 entry.hits += 1
                 return entry.result
         return MISSING
@@ -57,7 +59,7 @@ class Store:
         """
         if guard.is_held():
             return REENTRANT
-        rivals = self.table.candidates(key.tokens)
+        rivals = self.candidates(key.tokens)
         if rivals and _match(key, rivals):
             return None
         objects = tuple(key.objects)
@@ -65,15 +67,15 @@ class Store:
             callback = functools.partial(_owner_collected, weakref.ref(self), key.tokens)
             objects = tuple(Weak(obj, callback) if id(obj) in weak else obj for obj in objects)
         with guard:
-            if self.table.closed or not set(rivals).issuperset(self.table.candidates(key.tokens)):
+            if self.closed or not set(rivals).issuperset(self.candidates(key.tokens)):
                 return None
-            self.table.keyed_on_ir |= key.holds_ir()
-            return self._add(Entry(key.tokens, objects, result), arguments)
+            self.keyed_on_ir |= key.holds_ir()
+            return self._admit(Entry(key.tokens, objects, result), arguments)
 
-    def _add(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
-        self.table.add(entry)
-        while self._maxsize is not None and len(self.table) > self._maxsize:
-            self._evict([self.table.oldest()], EvictionCause.SIZE)
+    def _admit(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
+        self.add(entry)
+        while self.terms.maxsize is not None and len(self) > self.terms.maxsize:
+            self._evict([self.oldest()], EvictionCause.SIZE)
         return None
 
     def expire(self) -> None:
@@ -81,26 +83,30 @@ class Store:
 
     def close(self, cause: EvictionCause) -> None:
         """Evict everything, for good. Needs the guard."""
-        self.table.closed = True
-        self._report(self.table.clear(), cause)
+        self.closed = True
+        self._report(self.clear(), cause)
 
     def _evict(self, entries: Iterable[Entry | None], cause: EvictionCause) -> None:
-        self._report([entry for entry in entries if entry and self.table.remove(entry)], cause)
+        self._report([entry for entry in entries if entry and self.remove(entry)], cause)
 
     def _report(self, entries: list[Entry], cause: EvictionCause) -> None:
         if entries:
-            self._metrics.evictions[cause] += len(entries)
-            if self._on_evict or listeners:
-                event = (self._metrics.name, self.scope, cause, entries, self._on_evict)
+            metrics, on_evict, _ = self.terms
+            metrics.evictions[cause] += len(entries)
+            if on_evict or listeners:
+                event = (metrics.name, self.scope, cause, entries, on_evict)
                 guard.defer(functools.partial(publish_evictions, *event))
             else:
                 guard.defer(entries.clear)
 
 
+MakeStore: TypeAlias = Callable[[Terms, ScopeKind], Store]
+
+
 @guard.exclusive
 def _owner_collected(store: weakref.ref[Store], tokens: tuple[Any, ...], dead: Weak) -> None:
     if (alive := store()) is not None:
-        entries = alive.table.candidates(tokens)
+        entries = alive.candidates(tokens)
         ended = [entry for entry in entries if any(obj is dead for obj in entry.objects)]
         alive._evict(ended, EvictionCause.COLLECTED)
 
@@ -112,8 +118,8 @@ def _match(key: Key, entries: Iterable[Entry]) -> Entry | None:
 class WeakStore(Store):
     """Also evicts an entry when one of its arguments, or its result, is collected."""
 
-    def __init__(self, *args: Any, maxsize: int | None, weak: Literal["keys", "values"]) -> None:
-        super().__init__(*args, maxsize=maxsize)
+    def __init__(self, terms: Terms, scope: ScopeKind, *, weak: Literal["keys", "values"]) -> None:
+        super().__init__(terms, scope)
         self._weak = weak
         self._watchers: dict[Entry, list[weakref.ref[Any]]] = {}
 
@@ -125,7 +131,7 @@ class WeakStore(Store):
         return result
 
     @override
-    def _add(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
+    def _admit(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
         referents = [entry.result] if self._weak == "values" else arguments
         weak = {id(obj): obj for obj in referents if _can_hold_weakly(obj)}
 
@@ -139,7 +145,7 @@ class WeakStore(Store):
         # Through a weak reference, or the callbacks would tie this store into a cycle.
         callback = functools.partial(_collected, weakref.ref(self), entry)
         self._watchers[entry] = [weakref.ref(obj, callback) for obj in weak.values()]
-        return super()._add(entry, arguments)
+        return super()._admit(entry, arguments)
 
     @override
     def _report(self, entries: list[Entry], cause: EvictionCause) -> None:
@@ -165,8 +171,8 @@ class PolicyStore(Store):
     The policy is keyed by Entry, so it never hashes or compares an argument.
     """
 
-    def __init__(self, *args: Any, factory: Factory) -> None:
-        super().__init__(*args, maxsize=None)
+    def __init__(self, terms: Terms, scope: ScopeKind, *, factory: Factory) -> None:
+        super().__init__(terms, scope)
         self._policy = cast(Any, factory())
         # cachetools evicts through these two, and has no other way to tell of it.
         self._policy.popitem = self._popitem
@@ -195,26 +201,26 @@ class PolicyStore(Store):
         if entry is None:
             return MISSING
         with guard:
-            if self.table.closed:
+            if self.closed:
                 return MISSING
             if entry not in self._policy:
                 self._expire_all()
                 self._evict([entry], self._silent_cause())
                 return MISSING
             self._policy.get(entry)
-            self.table.touch(entry)
+            self.touch(entry)
             entry.hits += 1
         return entry.result
 
     @override
-    def _add(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
+    def _admit(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
         try:
             self._policy[entry] = entry.result
         except ValueError as error:
             return Bypass(BypassReason.TOO_LARGE, f"the policy refused the result: {error}")
-        self.table.add(entry)
-        if len(self._policy) < len(self.table):
-            gone = [other for other in self.table.entries() if other not in self._policy]
+        self.add(entry)
+        if len(self._policy) < len(self):
+            gone = [other for other in self.entries() if other not in self._policy]
             self._evict(gone, self._silent_cause())
         return None
 
@@ -236,7 +242,7 @@ class PolicyStore(Store):
         self._expire_all()
 
     def _expire_all(self) -> None:
-        if self._is_timed and not self.table.closed:
+        if self._is_timed and not self.closed:
             self._policy.expire()
 
     @override

@@ -6,6 +6,8 @@ from collections import OrderedDict
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ._records import ScopeKind
+
 
 def env_flag(name: str) -> bool:
     return os.environ.get(name, "").strip().lower() not in ("", "0", "false", "no", "off")
@@ -47,11 +49,16 @@ class Entry:
 
 
 class Table:
-    """Entries by their tokens, and in order of use. No method runs a user's code."""
+    """Entries by their tokens, and in order of use. No method runs a user's code.
 
-    __slots__ = ("_by_tokens", "_order", "closed", "keyed_on_ir")
+    It holds `terms` and `scope` for `Store`, so that the accelerator's is made without Python.
+    """
 
-    def __init__(self) -> None:
+    __slots__ = ("_by_tokens", "_order", "closed", "keyed_on_ir", "scope", "terms")
+
+    def __init__(self, terms: Any, scope: ScopeKind) -> None:
+        self.terms = terms
+        self.scope = scope
         self._by_tokens: dict[tuple[Any, ...], tuple[Entry, ...]] = {}
         self._order: OrderedDict[Entry, None] = OrderedDict()
         self.closed = False

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from typing import Any, NamedTuple
+from typing import TypeAlias
 
 from ._mlir.binding import Binding, Handle, bindings
 from ._table import speedups
@@ -19,33 +19,29 @@ def advance() -> None:
 advance()
 
 
-class Place(NamedTuple):
-    binding: Binding
-    context: Handle
-    # False in a `with` that opened before the hooks went in, which will also close unheard.
-    is_watched: bool
+# What a `with` entered, its binding, and the context that was then current. The first is None for a
+# block that opened before the hooks went in, which will also close unheard.
+Frame: TypeAlias = tuple[Handle | None, Binding, Handle]
 
 
 class Thread:
     def __init__(self) -> None:
-        # What was entered, its binding, and the context that was then current.
-        self.frames: list[tuple[Handle, Binding, Handle]] = []
+        self.frames: list[Frame] = []
         self.unwatched_context: int | None = None
-        self.last_found: tuple[object, Any] = (None, None)
         self.disabled = 0
         self.editing = 0
         self.quiet = 0
         self.listening = False
 
-    def place(self, wanted: Binding | None = None) -> Place | None:
-        """The current context of a binding, or else of the innermost one."""
-        for _, binding, context in reversed(self.frames):
-            if wanted is None or binding is wanted:
-                return Place(binding, context, True)
+    def innermost(self, wanted: Binding | None = None) -> Frame | None:
+        """The innermost open block of a binding, or else of any."""
+        for frame in reversed(self.frames):
+            if wanted is None or frame[1] is wanted:
+                return frame
         for binding in [wanted] if wanted else list(bindings.values()):
             if (context := binding.Context.current) is not None:
                 self.unwatched_context = id(context)
-                return Place(binding, context, False)
+                return None, binding, context
         self.unwatched_context = None
         return None
 
@@ -58,7 +54,10 @@ class Thread:
         ]
 
     def has_entered(self, ip: Handle) -> bool:
-        return id(ip) in [id(frame[0]) for frame in self.frames]
+        for frame in reversed(self.frames):  # noqa: SIM110 (quicker than any)
+            if frame[0] is ip:
+                return True
+        return False
 
 
 _threads: set[weakref.ref[Thread]] = set()
@@ -87,21 +86,22 @@ def push(binding: Binding, handle: Handle) -> None:
     frames.append((handle, binding, context))
 
 
-def pop(binding: Binding, handle: Handle) -> bool:
-    """Note an `__exit__`, and say whether calls may now go elsewhere.
+def pop(binding: Binding, handle: Handle) -> Frame | None:
+    """Note an `__exit__`, and give the frame that was left if calls may now go elsewhere.
 
     As MLIR does, drop the binding's top frame, whichever that is.
     """
     frames = local.frames
+    frame: Frame = None, binding, None
     for index in reversed(range(len(frames))):
         if frames[index][1] is binding:
-            _, _, context = frames.pop(index)
+            frame = frames.pop(index)
             is_point = isinstance(handle, binding.InsertionPoint)
-            if not is_point and frames and frames[-1][2] is context:
-                return False
+            if not is_point and frames and frames[-1][2] is frame[2]:
+                return None
             break
     advance()
-    return True
+    return frame
 
 
 def current_contexts() -> set[int | None]:

@@ -3,23 +3,33 @@
 
 PyObject *epoch;
 static PyObject *listeners; /* The list in _metrics.py. */
-static PyObject *call_name, *finish_name, *stable_site_name;
+static PyObject *call_name, *finish_name, *stable_place_name;
+
+/* Where one thread's calls go, until the epoch is replaced. */
+typedef struct {
+    PyObject *when;
+    unsigned long thread;
+    PyObject *scopes; /* A `Place` of _cache.py. */
+    Room room;
+} Place;
+
+/* That of every function with the default `scope=` and `ir=`, so that it is found once. */
+static Place usual_place;
 
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     PyObject *cache;
     /* Set by attach(). Without it, every call goes to Python. */
-    PyObject *function;
+    PyObject *function, *open_store;
     Counters *counters;
     KeyOptions options;
     Py_ssize_t maxsize; /* Negative for no bound. */
     int can_evict;      /* False where evictions must be reported. */
-    /* The last site, which holds for one thread until the epoch is replaced. */
-    PyObject *when, *site;
-    unsigned long thread;
+    int is_usual;
+    /* The last site. */
+    Place place;
     Table *table;
-    Room room;
 } Callable;
 
 typedef struct {
@@ -47,31 +57,64 @@ done:
     return result;
 }
 
-static inline bool knows_site(Callable *self) {
-    return self->when == PyList_GET_ITEM(epoch, 0) && self->thread == PyThread_get_thread_ident();
+static inline bool is_current(const Place *place) {
+    return place->when == PyList_GET_ITEM(epoch, 0) && place->thread == PyThread_get_thread_ident();
 }
 
-static int find_site(Callable *self) {
-    PyObject *when = Py_NewRef(PyList_GET_ITEM(epoch, 0)), *site, *table, *context;
-    PyObject *found = PyObject_CallMethodNoArgs(self->cache, stable_site_name);
-    int holds_values, status = found ? NO : ERROR;
-    if (found && found != Py_None) {
-        bool parsed =
-            PyArg_ParseTuple(found, "OO!Op", &site, &TableType, &table, &context, &holds_values);
-        status = parsed ? YES : ERROR;
+static void release_place(Place place) {
+    Py_XDECREF(place.when);
+    Py_XDECREF(place.scopes);
+}
+
+static Place copy_place(Place place) {
+    Py_INCREF(place.when);
+    Py_INCREF(place.scopes);
+    return place;
+}
+
+/* On YES, the caller owns `place`. */
+static int find_place(Callable *self, Place *place) {
+    if (self->is_usual && is_current(&usual_place)) {
+        *place = copy_place(usual_place);
+        return YES;
+    }
+    PyObject *when = Py_NewRef(PyList_GET_ITEM(epoch, 0)), *scopes, *context;
+    PyObject *found = PyObject_CallMethodNoArgs(self->cache, stable_place_name);
+    int holds_values, status = !found ? ERROR : found != Py_None;
+    if (status == YES &&
+        !PyArg_ParseTuple(found, "O!Op", &PyTuple_Type, &scopes, &context, &holds_values)) {
+        status = ERROR;
     }
     if (status == YES) {
-        PyObject *old[] = {self->when, self->site, (PyObject *)self->table};
-        self->when = Py_NewRef(when);
-        self->site = Py_NewRef(site);
-        self->table = (Table *)Py_NewRef(table);
-        self->thread = PyThread_get_thread_ident();
-        self->room = (Room){context, holds_values};
-        for (int i = 0; i < 3; i++) Py_XDECREF(old[i]);
+        Room room = {context, holds_values};
+        *place = copy_place((Place){when, PyThread_get_thread_ident(), scopes, room});
+        if (self->is_usual) {
+            Place old = usual_place;
+            usual_place = copy_place(*place);
+            release_place(old);
+        }
     }
     Py_XDECREF(found);
     Py_DECREF(when);
     return status;
+}
+
+static int find_site(Callable *self) {
+    Place place;
+    int status = find_place(self, &place);
+    if (status != YES) return status;
+    PyObject *store = PyObject_CallOneArg(self->open_store, PyTuple_GET_ITEM(place.scopes, 1));
+    if (!store) {
+        release_place(place);
+        return ERROR;
+    }
+    Place old_place = self->place;
+    Table *old_table = self->table;
+    self->place = place;
+    self->table = (Table *)store;
+    release_place(old_place);
+    Py_XDECREF(old_table);
+    return is_current(&self->place);
 }
 
 static inline int build_key(Callable *self, Key *key, Call call) {
@@ -82,7 +125,7 @@ static inline int build_key(Callable *self, Key *key, Call call) {
 /* What is known of a miss before its body runs. */
 typedef struct {
     Entry *entry;
-    PyObject *site;
+    PyObject *scopes;
     Table *table;
     Room room;
     bool can_change, holds_ir;
@@ -103,12 +146,13 @@ static int use_entry(Callable *self, Key *key, Entry *entry, PyObject **result) 
 }
 
 static int prepare_miss(Callable *self, Key *key, Miss *miss) {
-    *miss = (Miss){NULL, Py_NewRef(self->site), self->table, self->room, key->can_change, false};
+    *miss = (Miss){NULL, self->place.scopes, self->table, self->place.room, key->can_change, false};
+    Py_INCREF(miss->scopes);
     Py_INCREF(miss->table);
     int status = self->can_evict ? key_fits(key, miss->room, &miss->holds_ir) : NO;
     if (status == YES && !(miss->entry = key_to_entry(key))) status = ERROR;
     if (status != YES) {
-        Py_DECREF(miss->site);
+        Py_DECREF(miss->scopes);
         Py_DECREF(miss->table);
     }
     return status;
@@ -120,10 +164,7 @@ static Py_NO_INLINE int look_up(Callable *self, Call call, PyObject **result, Mi
     Key key;
     int status = build_key(self, &key, call);
     /* After the key, whose making may have run Python code. */
-    if (status == YES && !knows_site(self)) {
-        status = find_site(self);
-        if (status == YES && !knows_site(self)) status = NO;
-    }
+    if (status == YES && !is_current(&self->place)) status = find_site(self);
     if (status == YES) {
         Entry *entry = table_bucket(self->table, key.hash);
         while (entry && !key_has_tokens_of(&key, entry)) entry = entry->chain;
@@ -179,15 +220,15 @@ static PyObject *run_miss(Callable *self, Call call, Miss *miss) {
     int status = result ? keep(self, call, miss) : ERROR;
     if (status == ERROR) self->counters->misses++;
     if (status == NO) {
-        PyObject *stack[7] = {self->cache, miss->site, entry->tokens, entry->objects, result};
-        PyObject *finished = ask_python(finish_name, stack, 7, call);
+        PyObject *stack[6] = {self->cache, miss->scopes, (PyObject *)miss->table, (PyObject *)entry};
+        PyObject *finished = ask_python(finish_name, stack, 6, call);
         status = finished ? YES : ERROR;
         Py_XDECREF(finished);
     }
     if (status == ERROR) Py_CLEAR(result);
     Py_DECREF(entry);
     Py_DECREF(miss->table);
-    Py_DECREF(miss->site);
+    Py_DECREF(miss->scopes);
     return result;
 }
 
@@ -220,16 +261,18 @@ static int Callable_traverse(Callable *self, visitproc visit, void *arg) {
     Py_VISIT(self->cache);
     Py_VISIT(self->function);
     Py_VISIT(self->options.ignored_names);
-    Py_VISIT(self->site);
+    Py_VISIT(self->open_store);
+    Py_VISIT(self->place.scopes);
     Py_VISIT(self->table);
     return 0;
 }
 
 static int Callable_clear(Callable *self) {
     Py_CLEAR(self->function);
-    Py_CLEAR(self->when);
-    Py_CLEAR(self->site);
+    Py_CLEAR(self->place.when);
+    Py_CLEAR(self->place.scopes);
     Py_CLEAR(self->table);
+    Py_CLEAR(self->open_store);
     Py_CLEAR(self->cache);
     Py_CLEAR(self->counters);
     Py_CLEAR(self->options.ignored_names);
@@ -275,21 +318,23 @@ static PyObject *configure(PyObject *module, PyObject *args) {
 
 static PyObject *attach(PyObject *module, PyObject *args) {
     Callable *self;
-    PyObject *function, *counters, *ignored_names;
+    PyObject *function, *counters, *open_store, *ignored_names;
     unsigned long long ignored_positions;
     Py_ssize_t maxsize, long_text;
-    int typed, can_evict;
-    if (!PyArg_ParseTuple(args, "O!OO!O!Knnpp", &CallableType, &self, &function, &CountersType,
-                          &counters, &PyTuple_Type, &ignored_names, &ignored_positions, &maxsize,
-                          &long_text, &typed, &can_evict)) {
+    int typed, can_evict, is_usual;
+    if (!PyArg_ParseTuple(args, "O!OO!OO!Knnppp", &CallableType, &self, &function, &CountersType,
+                          &counters, &open_store, &PyTuple_Type, &ignored_names, &ignored_positions,
+                          &maxsize, &long_text, &typed, &can_evict, &is_usual)) {
         return NULL;
     }
     if (self->function) return PyErr_Format(PyExc_TypeError, "this function is attached already");
     self->function = Py_NewRef(function);
+    self->open_store = Py_NewRef(open_store);
     self->counters = (Counters *)Py_NewRef(counters);
     self->options = (KeyOptions){Py_NewRef(ignored_names), ignored_positions, long_text, typed};
     self->maxsize = maxsize;
     self->can_evict = can_evict;
+    self->is_usual = is_usual;
     Py_RETURN_NONE;
 }
 
@@ -316,7 +361,7 @@ PyMODINIT_FUNC PyInit__speedups(void) {
         PyModule_AddObjectRef(module, "epoch", epoch) < 0 ||
         !(call_name = PyUnicode_InternFromString("call")) ||
         !(finish_name = PyUnicode_InternFromString("finish")) ||
-        !(stable_site_name = PyUnicode_InternFromString("stable_site")) ||
+        !(stable_place_name = PyUnicode_InternFromString("stable_place")) ||
         PyModule_AddType(module, &CountersType) < 0 || PyModule_AddType(module, &EntryType) < 0 ||
         PyModule_AddType(module, &TableType) < 0 || PyModule_AddType(module, &CallableType) < 0 ||
         PyModule_AddType(module, &FrameHookType) < 0) {

@@ -7,7 +7,7 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     PyObject *dict;
-    PyObject *original, *binding, *context_class, *local, *contexts, *on_exit;
+    PyObject *original, *binding, *context_class, *local, *contexts, *on_left;
     int is_point, is_exit;
 } FrameHook;
 
@@ -18,8 +18,9 @@ static int advance(void) {
     return token ? PyList_SetItem(epoch, 0, token) : ERROR;
 }
 
-/* Whether a frame for `context`, on top of the first `count` frames, changes nothing. */
-static bool is_idle_frame(FrameHook *self, PyObject *frames, Py_ssize_t count, PyObject *context) {
+/* Whether a frame for `context`, on top of `frames`, changes nothing. */
+static bool is_idle_frame(FrameHook *self, PyObject *frames, PyObject *context) {
+    Py_ssize_t count = PyList_GET_SIZE(frames);
     return !self->is_point && count > 0 &&
            PyTuple_GET_ITEM(PyList_GET_ITEM(frames, count - 1), 2) == context;
 }
@@ -27,23 +28,30 @@ static bool is_idle_frame(FrameHook *self, PyObject *frames, Py_ssize_t count, P
 static int push(FrameHook *self, PyObject *frames, PyObject *handle) {
     PyObject *context = PyObject_GetAttr(self->context_class, current_name);
     PyObject *frame = context ? PyTuple_Pack(3, handle, self->binding, context) : NULL;
-    bool failed = !frame ||
-                  (!is_idle_frame(self, frames, PyList_GET_SIZE(frames), context) && advance()) ||
+    bool failed = !frame || (!is_idle_frame(self, frames, context) && advance()) ||
                   PyList_Append(frames, frame);
     Py_XDECREF(frame);
     Py_XDECREF(context);
     return failed ? ERROR : YES;
 }
 
-/* NO leaves it all to Python: where scopes may end, or the top frame is not this binding's. */
-static int pop(FrameHook *self, PyObject *frames) {
+/* As `_exited` in _lifetimes.py. */
+static int pop(FrameHook *self, PyObject *frames, PyObject *handle) {
     Py_ssize_t top = PyList_GET_SIZE(frames) - 1;
-    if (top < 0 || PyTuple_GET_ITEM(PyList_GET_ITEM(frames, top), 1) != self->binding) return NO;
-    if (!is_idle_frame(self, frames, top, PyTuple_GET_ITEM(PyList_GET_ITEM(frames, top), 2))) {
-        if (PyDict_GET_SIZE(self->contexts)) return NO;
-        if (advance()) return ERROR;
+    while (top >= 0 && PyTuple_GET_ITEM(PyList_GET_ITEM(frames, top), 1) != self->binding) top--;
+    PyObject *frame = top < 0 ? NULL : Py_NewRef(PyList_GET_ITEM(frames, top));
+    PyObject *context = frame ? PyTuple_GET_ITEM(frame, 2) : Py_None;
+    int status = frame && PyList_SetSlice(frames, top, top + 1, NULL) ? ERROR : YES;
+    if (status == YES && !(frame && is_idle_frame(self, frames, context))) {
+        if (advance()) status = ERROR;
+        if (status == YES && PyDict_GET_SIZE(self->contexts)) {
+            PyObject *done = PyObject_CallFunctionObjArgs(self->on_left, handle, context, NULL);
+            status = done ? YES : ERROR;
+            Py_XDECREF(done);
+        }
     }
-    return PyList_SetSlice(frames, top, top + 1, NULL) ? ERROR : YES;
+    Py_XDECREF(frame);
+    return status;
 }
 
 static PyObject *FrameHook_call(FrameHook *self, PyObject *const *args, size_t nargsf,
@@ -51,21 +59,15 @@ static PyObject *FrameHook_call(FrameHook *self, PyObject *const *args, size_t n
     PyObject *result = PyObject_Vectorcall(self->original, args, nargsf, kwnames);
     if (!result || PyVectorcall_NARGS(nargsf) == 0) return result;
     PyObject *frames = PyObject_GetAttr(self->local, frames_name);
-    int status = !frames ? ERROR : self->is_exit ? pop(self, frames) : push(self, frames, args[0]);
+    if (!frames || (self->is_exit ? pop : push)(self, frames, args[0]) == ERROR) Py_CLEAR(result);
     Py_XDECREF(frames);
-    if (status == NO) {
-        PyObject *done = PyObject_CallFunctionObjArgs(self->on_exit, self->binding, args[0], NULL);
-        status = done ? YES : ERROR;
-        Py_XDECREF(done);
-    }
-    if (status == ERROR) Py_CLEAR(result);
     return result;
 }
 
 static PyObject *FrameHook_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *original, *binding, *context_class, *local, *contexts, *on_exit;
+    PyObject *original, *binding, *context_class, *local, *contexts, *on_left;
     int is_point, is_exit;
-    if (!PyArg_ParseTuple(args, "OO!OOOOpp", &local, &PyDict_Type, &contexts, &on_exit, &original,
+    if (!PyArg_ParseTuple(args, "OO!OOOOpp", &local, &PyDict_Type, &contexts, &on_left, &original,
                           &binding, &context_class, &is_point, &is_exit) ||
         !(frames_name || (frames_name = PyUnicode_InternFromString("frames"))) ||
         !(current_name || (current_name = PyUnicode_InternFromString("current")))) {
@@ -79,7 +81,7 @@ static PyObject *FrameHook_new(PyTypeObject *type, PyObject *args, PyObject *kwa
         self->context_class = Py_NewRef(context_class);
         self->local = Py_NewRef(local);
         self->contexts = Py_NewRef(contexts);
-        self->on_exit = Py_NewRef(on_exit);
+        self->on_left = Py_NewRef(on_left);
         self->is_point = is_point;
         self->is_exit = is_exit;
     }
@@ -94,7 +96,7 @@ static int FrameHook_traverse(FrameHook *self, visitproc visit, void *arg) {
     Py_VISIT(self->context_class);
     Py_VISIT(self->local);
     Py_VISIT(self->contexts);
-    Py_VISIT(self->on_exit);
+    Py_VISIT(self->on_left);
     return 0;
 }
 

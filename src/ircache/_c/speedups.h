@@ -43,6 +43,7 @@ typedef struct Table {
     size_t capacity;
     Py_ssize_t size;
     Entry *oldest, *newest;
+    PyObject *terms, *scope;
     char closed, keyed_on_ir;
 } Table;
 

@@ -226,23 +226,35 @@ static PyObject *Table_clear(Table *self, PyObject *unused) {
 
 static Py_ssize_t Table_length(Table *self) { return self->size; }
 
+static int Table_init(Table *self, PyObject *args, PyObject *kwargs) {
+    PyObject *terms, *scope;
+    if (!PyArg_UnpackTuple(args, "Table", 2, 2, &terms, &scope)) return -1;
+    Py_XSETREF(self->terms, Py_NewRef(terms));
+    Py_XSETREF(self->scope, Py_NewRef(scope));
+    return 0;
+}
+
 static int Table_traverse(Table *self, visitproc visit, void *arg) {
     for (Entry *entry = self->oldest; entry; entry = entry->newer) Py_VISIT(entry);
+    Py_VISIT(self->terms);
     return 0;
 }
 
 static void Table_dealloc(Table *self) {
     PyObject_GC_UnTrack(self);
     Table_empty(self);
-    PyObject_GC_Del(self);
+    Py_XDECREF(self->terms);
+    Py_XDECREF(self->scope);
+    Py_TYPE(self)->tp_free(self);
 }
 
 PyTypeObject TableType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "ircache._speedups.Table",
     .tp_basicsize = sizeof(Table),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
     .tp_new = PyType_GenericNew,
+    .tp_init = (initproc)Table_init,
     .tp_traverse = (traverseproc)Table_traverse,
     .tp_clear = (inquiry)Table_empty,
     .tp_dealloc = (destructor)Table_dealloc,
@@ -258,6 +270,8 @@ PyTypeObject TableType = {
         {NULL},
     },
     .tp_members = (PyMemberDef[]){
+        {"terms", T_OBJECT_EX, offsetof(Table, terms), READONLY},
+        {"scope", T_OBJECT_EX, offsetof(Table, scope), READONLY},
         {"closed", T_BOOL, offsetof(Table, closed)},
         {"keyed_on_ir", T_BOOL, offsetof(Table, keyed_on_ir)},
         {NULL},

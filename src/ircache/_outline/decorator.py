@@ -55,7 +55,6 @@ def outline(
         isinstance(text, str) for pair in attributes.items() for text in pair
     ):
         raise TypeError("attributes must map names to MLIR text, as {'no_inline': 'unit'} does")
-    store = functools.partial(Store, maxsize=None)
-    options = _options.check(store, None, True, "module", ir, None, ignore, hasher, name, on_evict)
+    options = _options.check(Store, None, True, "module", ir, None, ignore, hasher, name, on_evict)
     cache = functools.partial(OutlineCache, ops=ops, attributes=dict(attributes))
     return decorate(cache, options, function)
