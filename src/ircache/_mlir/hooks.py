@@ -4,7 +4,6 @@ No probe of a cached handle is safe once its IR may be gone, so the cache has to
 before they happen. Each wrapper calls whatever it replaced, which may be another's wrapper.
 """
 
-import contextlib
 import enum
 import functools
 import sys
@@ -182,11 +181,13 @@ class Hooks:
             if not (is_driver or observer.contexts):
                 return original(*args, **kwargs)
             subjects, actual = (*args, *kwargs.values()), reach
-            with contextlib.suppress(Exception):  # A bad call. The binding has the better message.
+            try:
                 if deletes:
                     subjects = (args[0][args[1]],)
                 elif sets_attribute and args[1] not in args[0]:
                     actual = Reach.VALUES  # A new attribute leaves a symbol what it was.
+            except Exception:
+                pass  # A bad call. The binding has the better message.
             for is_exempt in self.exemptions:
                 if is_exempt(sys._getframe().f_back, actual):
                     return original(*args, **kwargs)
