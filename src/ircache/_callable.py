@@ -127,7 +127,7 @@ def attach(function: Callable, cache: Cache) -> None:
             function,
             cache.function,
             cache.counters,
-            cache.stores.open,
+            cache.stores,
             tuple(cache.arguments.ignored_names),
             sum(1 << position for position in ignored),
             -1 if options.maxsize is None else min(options.maxsize, sys.maxsize),

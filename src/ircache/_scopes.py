@@ -11,9 +11,11 @@ from typing_extensions import override
 
 from . import _threads
 from ._guard import guard
+from ._metrics import listeners
 from ._mlir.binding import MODULE_OPS, Handle, address, ancestors, owner_of
 from ._records import EvictionCause, ScopeKind
 from ._stores import Store
+from ._table import speedups
 
 contexts: dict[int, "ContextScope"] = {}  # By `id`, the least recently left first.
 points: dict[int, "PointScope"] = {}  # By `id` of the InsertionPoint.
@@ -31,10 +33,12 @@ class Scope:
         self.closed = False
         self.frees = 0  # How often IR under it may have been freed.
         # Weak, so that a dropped function takes its entries along.
-        self.tenants: dict[int, weakref.ref[Stores]] = {}
+        self.tenants: dict[weakref.ref[Stores], None] = {}
 
     def empty(self, cause: EvictionCause, *, only_keyed_on_ir: bool = False) -> None:
-        for reference in list(self.tenants.values()):
+        if speedups and not (listeners or only_keyed_on_ir):
+            guard.defer(speedups.leave_quietly(self, cause).clear)
+        for reference in list(self.tenants):
             if (stores := reference()) and (not only_keyed_on_ir or stores.is_keyed_on_ir(self)):
                 stores.leave(self, cause)
         _threads.advance()
@@ -42,7 +46,6 @@ class Scope:
     def close(self, cause: EvictionCause) -> None:
         self.closed = True
         self.empty(cause)
-        guard.release_later(self.context)
         self.context = None
 
     def module(self, lasting: bool) -> "Scope":
@@ -66,8 +69,10 @@ class ContextScope(Scope):
     def close(self, cause: EvictionCause) -> None:
         for scope in [*self.modules.values(), *self.points]:
             scope.close(cause)
-        del contexts[id(self.context)]
+        context = self.context
+        del contexts[id(context)]
         super().close(cause)
+        guard.release_later(context)
 
 
 class PointScope(Scope):
@@ -161,23 +166,24 @@ class Stores:
 
     def __init__(self, make: Callable[[ScopeKind], Store], on_drop: Callable[[], None]) -> None:
         self.by_scope: dict[Scope, Store] = {}
-        self._make = make
+        self.make = make
+        self.reference = weakref.ref(self)
         self._on_drop = on_drop
 
     def open(self, scope: Scope) -> Store:
         """Takes no lock: the store is entered first, so it is either closed with the scope or
-        sees that the scope has closed."""
+        sees that the scope has closed. This and `leave` have twins in `_c/stores.c`."""
         store = self.by_scope.get(scope)
         if store is None:
-            store = self.by_scope.setdefault(scope, self._make(scope.kind))
-            scope.tenants[id(self)] = weakref.ref(self)
+            store = self.by_scope.setdefault(scope, self.make(scope.kind))
+            scope.tenants[self.reference] = None
             if scope.closed:
                 with guard:
                     self.leave(scope, EvictionCause.SCOPE_CLOSED)
         return store
 
     def leave(self, scope: Scope, cause: EvictionCause) -> None:
-        scope.tenants.pop(id(self), None)
+        scope.tenants.pop(self.reference, None)
         if (store := self.by_scope.pop(scope, None)) is not None:
             store.close(cause)
 

@@ -21,7 +21,7 @@ typedef struct {
     vectorcallfunc vectorcall;
     PyObject *cache;
     /* Set by attach(). Without it, every call goes to Python. */
-    PyObject *function, *open_store;
+    PyObject *function, *stores;
     Counters *counters;
     KeyOptions options;
     Py_ssize_t maxsize; /* Negative for no bound. */
@@ -103,7 +103,7 @@ static int find_site(Callable *self) {
     Place place;
     int status = find_place(self, &place);
     if (status != YES) return status;
-    PyObject *store = PyObject_CallOneArg(self->open_store, PyTuple_GET_ITEM(place.scopes, 1));
+    PyObject *store = stores_open(self->stores, PyTuple_GET_ITEM(place.scopes, 1));
     if (!store) {
         release_place(place);
         return ERROR;
@@ -261,7 +261,7 @@ static int Callable_traverse(Callable *self, visitproc visit, void *arg) {
     Py_VISIT(self->cache);
     Py_VISIT(self->function);
     Py_VISIT(self->options.ignored_names);
-    Py_VISIT(self->open_store);
+    Py_VISIT(self->stores);
     Py_VISIT(self->place.scopes);
     Py_VISIT(self->table);
     return 0;
@@ -272,7 +272,7 @@ static int Callable_clear(Callable *self) {
     Py_CLEAR(self->place.when);
     Py_CLEAR(self->place.scopes);
     Py_CLEAR(self->table);
-    Py_CLEAR(self->open_store);
+    Py_CLEAR(self->stores);
     Py_CLEAR(self->cache);
     Py_CLEAR(self->counters);
     Py_CLEAR(self->options.ignored_names);
@@ -318,18 +318,18 @@ static PyObject *configure(PyObject *module, PyObject *args) {
 
 static PyObject *attach(PyObject *module, PyObject *args) {
     Callable *self;
-    PyObject *function, *counters, *open_store, *ignored_names;
+    PyObject *function, *counters, *stores, *ignored_names;
     unsigned long long ignored_positions;
     Py_ssize_t maxsize, long_text;
     int typed, can_evict, is_usual;
     if (!PyArg_ParseTuple(args, "O!OO!OO!Knnppp", &CallableType, &self, &function, &CountersType,
-                          &counters, &open_store, &PyTuple_Type, &ignored_names, &ignored_positions,
+                          &counters, &stores, &PyTuple_Type, &ignored_names, &ignored_positions,
                           &maxsize, &long_text, &typed, &can_evict, &is_usual)) {
         return NULL;
     }
     if (self->function) return PyErr_Format(PyExc_TypeError, "this function is attached already");
     self->function = Py_NewRef(function);
-    self->open_store = Py_NewRef(open_store);
+    self->stores = Py_NewRef(stores);
     self->counters = (Counters *)Py_NewRef(counters);
     self->options = (KeyOptions){Py_NewRef(ignored_names), ignored_positions, long_text, typed};
     self->maxsize = maxsize;
@@ -350,6 +350,7 @@ static PyModuleDef definition = {
     .m_methods = (PyMethodDef[]){
         {"configure", configure, METH_VARARGS},
         {"attach", attach, METH_VARARGS},
+        {"leave_quietly", stores_leave_quietly, METH_VARARGS},
         {"forget_rules", forget_rules, METH_NOARGS},
         {NULL},
     },
@@ -357,7 +358,7 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__speedups(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (!module || !(epoch = Py_BuildValue("[O]", Py_None)) ||
+    if (!module || stores_init() == ERROR || !(epoch = Py_BuildValue("[O]", Py_None)) ||
         PyModule_AddObjectRef(module, "epoch", epoch) < 0 ||
         !(call_name = PyUnicode_InternFromString("call")) ||
         !(finish_name = PyUnicode_InternFromString("finish")) ||

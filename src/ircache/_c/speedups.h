@@ -54,6 +54,7 @@ Entry *entry_new(PyObject *tokens, PyObject *objects, Py_uhash_t hash);
 int table_add(Table *table, Entry *entry);
 void table_touch(Table *table, Entry *entry);
 void table_remove(Table *table, Entry *entry);
+int table_drain(Table *table, PyObject *list);
 
 static inline Entry *table_bucket(Table *table, Py_uhash_t hash) {
     return table->capacity ? table->buckets[hash & (table->capacity - 1)] : NULL;
@@ -64,6 +65,12 @@ static inline Py_uhash_t hash_token(Py_uhash_t hash, PyObject *tag, Py_hash_t pa
     uint64_t mixed = (hash + (uintptr_t)tag + (uint64_t)payload * 31) * 0x9E3779B97F4A7C15u;
     return (Py_uhash_t)(mixed ^ (mixed >> 32));
 }
+
+/* ---- stores.c ---- */
+
+int stores_init(void);
+PyObject *stores_open(PyObject *stores, PyObject *scope);
+PyObject *stores_leave_quietly(PyObject *module, PyObject *args);
 
 /* ---- key.c: the common cases of _keys.py and _admission.py ---- */
 

@@ -180,11 +180,16 @@ static PyObject *Table_candidates(Table *self, PyObject *tokens) {
     return found;
 }
 
+static int append_entries(Table *table, PyObject *list) {
+    for (Entry *entry = table->oldest; entry; entry = entry->newer) {
+        if (PyList_Append(list, (PyObject *)entry) < 0) return ERROR;
+    }
+    return YES;
+}
+
 static PyObject *Table_entries(Table *self, PyObject *unused) {
     PyObject *all = PyList_New(0);
-    for (Entry *entry = self->oldest; all && entry; entry = entry->newer) {
-        if (PyList_Append(all, (PyObject *)entry) < 0) Py_CLEAR(all);
-    }
+    if (all && append_entries(self, all) == ERROR) Py_CLEAR(all);
     return all;
 }
 
@@ -218,9 +223,16 @@ static int Table_empty(Table *self) {
     return 0;
 }
 
+/* Moves every entry to `list`, so that none is released yet. */
+int table_drain(Table *table, PyObject *list) {
+    if (append_entries(table, list) == ERROR) return ERROR;
+    Table_empty(table);
+    return YES;
+}
+
 static PyObject *Table_clear(Table *self, PyObject *unused) {
-    PyObject *all = Table_entries(self, NULL);
-    if (all) Table_empty(self);
+    PyObject *all = PyList_New(0);
+    if (all && table_drain(self, all) == ERROR) Py_CLEAR(all);
     return all;
 }
 
