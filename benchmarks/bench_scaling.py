@@ -29,7 +29,7 @@ def entries():
         made = {name: filled(decorator, size) for name, decorator in caches.items()}
         row = [f"{size:,}", *(f"{used:.0f}" for _, used in made.values())]
         everywhere = random.Random(0).sample(range(1000, size + 1000), size)
-        for keys in (everywhere[:1000], everywhere):
+        for keys in (everywhere[:10], everywhere[:1000], everywhere):
             contenders = {
                 name: {"f": cached, "key": itertools.cycle(keys).__next__}
                 for name, (cached, _) in made.items()
@@ -38,7 +38,7 @@ def entries():
                 [names["key"]() for _ in keys]
             row += [f"{time:.0f}" for time in race("f(key())", contenders).values()]
         rows.append(row)
-    what = ("bytes an entry", "ns a hit, 1,000 keys in use", "ns a hit, all keys in use")
+    what = ("bytes an entry", *(f"ns a hit, {n} keys in use" for n in ("10", "1,000", "all")))
     table("Entries", ["entries", *(f"{w}: {name}" for w in what for name in caches)], rows)
 
 

@@ -6,7 +6,6 @@ same, for more arguments and for misses too.
 
 import sys
 from collections.abc import Iterable
-from itertools import chain
 from threading import get_ident
 from types import MethodType
 from typing import TYPE_CHECKING, Any
@@ -15,14 +14,14 @@ from ._cache import Cache
 from ._hashers import LONG_TEXT
 from ._keys import ATOM, FLOAT, HANDLE, IDENTITY, WRAPPER, float_token
 from ._metrics import listeners
-from ._rules import KEYWORD, STATE, rule_for, rules
+from ._rules import KEYWORD, STATE, Rule, rule_for, rules
 from ._stores import Store
 from ._table import speedups
 from ._threads import epoch
 
 _MASK_BITS = 64
 _MAX_TOKENS = 100  # Which also keeps a key well inside the limit on depth.
-_INT, _STR, _TUPLE = map(rule_for, (int, str, tuple))
+_NONE, _BOOL, _INT, _STR, _TUPLE = map(rule_for, (type(None), bool, int, str, tuple))
 
 
 class Callable:
@@ -36,10 +35,16 @@ class Callable:
         if self._is_quick and site and when is epoch[0] and thread == get_ident() and not listeners:
             tokens: list[Any] = []
             objects: list[Any] = []
-            if _add(args, tokens, objects) and (not kwargs or _add_named(kwargs, tokens, objects)):
-                store = site.store
-                for entry in store.candidates(tuple(tokens)):
-                    if (not objects or _confirm(objects, entry.objects)) and store.touch(entry):
+            if _add(args, tokens, objects) and (
+                not kwargs or _add_named(KEYWORD, kwargs, tokens, objects)
+            ):
+                store = site.store  # As `Store.get`, without its three calls.
+                for entry in store.by_tokens.get(tuple(tokens), ()):
+                    if not objects or _confirm(objects, entry.objects):
+                        try:
+                            store.order.move_to_end(entry)
+                        except KeyError:  # It has just left.
+                            break
                         entry.hits += 1
                         cache.counters.hits += 1
                         return entry.result
@@ -50,17 +55,20 @@ class Callable:
 
 
 def _add(items: Iterable[Any], tokens: list[Any], objects: list[Any]) -> bool:
-    """Add the tokens that `Key.add` would, or give up."""
+    """Add the tokens that `Key.add` would, or give up. Two appends beat one `+=`."""
     for item in items:
         cls = type(item)
         if cls is int:
-            tokens += (_INT, item)
-        elif cls is str:
-            tokens += (_STR, item)
+            tokens.append(_INT)
+            tokens.append(item)
         elif cls is tuple:
-            tokens += (_TUPLE, len(item))
+            tokens.append(_TUPLE)
+            tokens.append(len(item))
             if len(tokens) > _MAX_TOKENS or not _add(item, tokens, objects):
                 return False
+        elif cls is str:
+            tokens.append(_STR)
+            tokens.append(item)
         elif (rule := rules.get(id(cls))) is None:
             return False
         elif (kind := rule.kind) is HANDLE or kind is WRAPPER:
@@ -69,8 +77,10 @@ def _add(items: Iterable[Any], tokens: list[Any], objects: list[Any]) -> bool:
             except RuntimeError:  # A handle that the binding has disowned.
                 return False
             objects.append(item)
-            if kind is WRAPPER and not _add_state(item.__dict__, tokens, objects):
-                return False
+            if kind is WRAPPER:
+                tokens += (STATE, 2 * len(state := item.__dict__))
+                if len(tokens) > _MAX_TOKENS or not _add_named(_STR, state, tokens, objects):
+                    return False
         elif kind is IDENTITY and not rule.role:  # A Context may choose the scope.
             tokens += (rule, id(item))
             objects.append(item)
@@ -83,16 +93,19 @@ def _add(items: Iterable[Any], tokens: list[Any], objects: list[Any]) -> bool:
     return True
 
 
-def _add_state(state: dict[str, Any], tokens: list[Any], objects: list[Any]) -> bool:
-    tokens += (STATE, 2 * len(state))
-    return len(tokens) <= _MAX_TOKENS and _add(chain.from_iterable(state.items()), tokens, objects)
-
-
-def _add_named(kwargs: dict[str, Any], tokens: list[Any], objects: list[Any]) -> bool:
-    for name, item in kwargs.items():
-        tokens += (KEYWORD, name)
-        if type(name) is not str or not _add((item,), tokens, objects):
+def _add_named(tag: Rule, items: dict[str, Any], tokens: list[Any], objects: list[Any]) -> bool:
+    """Add keywords, or a wrapper's attributes. Most are None or flags."""
+    for name, item in items.items():
+        if type(name) is not str:
             return False
+        if item is None:
+            tokens += (tag, name, _NONE, None)
+        elif type(item) is bool:
+            tokens += (tag, name, _BOOL, item)
+        else:
+            tokens += (tag, name)
+            if not _add((item,), tokens, objects):
+                return False
     return True
 
 

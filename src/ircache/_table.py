@@ -54,56 +54,56 @@ class Table:
     It holds `terms` and `scope` for `Store`, so that the accelerator's is made without Python.
     """
 
-    __slots__ = ("_by_tokens", "_order", "closed", "keyed_on_ir", "scope", "terms")
+    __slots__ = ("by_tokens", "closed", "keyed_on_ir", "order", "scope", "terms")
 
     def __init__(self, terms: Any, scope: ScopeKind) -> None:
         self.terms = terms
         self.scope = scope
-        self._by_tokens: dict[tuple[Any, ...], tuple[Entry, ...]] = {}
-        self._order: OrderedDict[Entry, None] = OrderedDict()
+        self.by_tokens: dict[tuple[Any, ...], tuple[Entry, ...]] = {}
+        self.order: OrderedDict[Entry, None] = OrderedDict()
         self.closed = False
         self.keyed_on_ir = False
 
     def __len__(self) -> int:
-        return len(self._order)
+        return len(self.order)
 
     def candidates(self, tokens: tuple[Any, ...]) -> tuple[Entry, ...]:
-        return self._by_tokens.get(tokens, ())
+        return self.by_tokens.get(tokens, ())
 
     def entries(self) -> list[Entry]:
         """All entries, the least recently used first."""
-        return list(self._order)
+        return list(self.order)
 
     def oldest(self) -> Entry | None:
-        for entry in self._order:  # Unlike `next(iter())`, no other thread can come between.
+        for entry in self.order:  # Unlike `next(iter())`, no other thread can come between.
             return entry
         return None
 
     def touch(self, entry: Entry) -> bool:
         """Mark `entry` as just used, if it is still here."""
         try:
-            self._order.move_to_end(entry)
+            self.order.move_to_end(entry)
         except KeyError:
             return False
         return True
 
     def add(self, entry: Entry) -> None:
-        self._by_tokens[entry.tokens] = (entry, *self.candidates(entry.tokens))
-        self._order[entry] = None
+        self.by_tokens[entry.tokens] = (entry, *self.candidates(entry.tokens))
+        self.order[entry] = None
 
     def remove(self, entry: Entry) -> bool:
         """Take `entry` out, if it is still here."""
-        if entry not in self._order:
+        if entry not in self.order:
             return False
-        del self._order[entry]
-        others = self._by_tokens.pop(entry.tokens)
+        del self.order[entry]
+        others = self.by_tokens.pop(entry.tokens)
         if len(others) > 1:
-            self._by_tokens[entry.tokens] = tuple(other for other in others if other is not entry)
+            self.by_tokens[entry.tokens] = tuple(other for other in others if other is not entry)
         return True
 
     def clear(self) -> list[Entry]:
         """Take out and return all entries."""
-        order, self._order, self._by_tokens = self._order, OrderedDict(), {}
+        order, self.order, self.by_tokens = self.order, OrderedDict(), {}
         return list(order)
 
 
