@@ -18,7 +18,12 @@ from pathlib import Path
 from harness import in_child, table
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
-STARTS, WARM_UP, TURNS = 6, 8, 160
+STARTS, WARM_UP, TURNS = 16, 8, 160
+COMPARISONS = {
+    "tracing a CuTe kernel": ("cute", "ircache"),
+    "the same, stock against itself": ("cute", "stock"),  # How much of a ratio is noise.
+    "lowering a JAX model": ("jax", "ircache"),
+}
 
 
 def cute_workload(variant):
@@ -69,14 +74,14 @@ def take_turn(stock, ours, turn):
     return (ask(ours), ask(stock))[::-1]
 
 
-def compare(workload):
-    """Each start's median times without and with ircache, and its median ratio."""
+def compare(workload, variant):
+    """Each start's median times for the stock program and the variant, and its median ratio."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     for _ in range(STARTS):
         command = [sys.executable, __file__, workload]
         with (
             subprocess.Popen([*command, "stock"], **pipes) as stock,
-            subprocess.Popen([*command, "ircache"], **pipes) as ours,
+            subprocess.Popen([*command, variant], **pipes) as ours,
         ):
             pairs = [take_turn(stock, ours, turn) for turn in range(WARM_UP + TURNS)][WARM_UP:]
         yield [statistics.median(x) for x in zip(*((a, b, b / a) for a, b in pairs), strict=True)]
@@ -101,12 +106,12 @@ def main():
     if len(sys.argv) > 2:
         return serve(*sys.argv[1:])
     rows = []
-    for workload, label in (("cute", "tracing a CuTe kernel"), ("jax", "lowering a JAX model")):
-        stock, ours, ratios = zip(*compare(workload), strict=True)
+    for label, (workload, variant) in COMPARISONS.items():
+        stock, ours, ratios = zip(*compare(workload, variant), strict=True)
         times = [f"{statistics.median(each) * 1e3:.1f}" for each in (stock, ours)]
         spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
         rows.append([label, *times, f"{statistics.median(ratios):.3f}", spread])
-    table("Whole programs", ["ms", "stock", "with ircache", "ratio", "range over starts"], rows)
+    table("Whole programs", ["ms", "stock", "variant", "ratio", "range over starts"], rows)
     count_ops()
 
 

@@ -5,7 +5,7 @@ import sys
 import weakref
 
 import pytest
-from support import Thing, Wrapped, constant, i32
+from support import Thing, Wrapped, constant, i32, ir
 
 import ircache
 from ircache import lru_cache_ir, register_key
@@ -40,6 +40,30 @@ def test_no_reference_leaks_over_a_million_calls(module):
     references_after, blocks_after = work(rounds)
     assert references_after == references and blocks_after - blocks < 500
     assert hits.cache_stats().hits > 7 * rounds and misses.cache_stats().evictions["size"] > 0
+
+
+def test_no_reference_leaks_as_scopes_open_and_close(module):
+    thing, ip, unit = Thing(), ir.InsertionPoint(module.body), ir.UnitAttr.get()
+    plain = lru_cache_ir(lambda x: x)
+    told = lru_cache_ir(on_evict=id)(lambda x: x)
+    in_module = lru_cache_ir(scope="module")(lambda x: x)
+
+    def work(rounds):
+        for _ in range(rounds):
+            with ip:
+                plain(thing), told(thing), in_module(thing)
+                module.operation.attributes["test.edit"] = unit
+                plain(thing)
+        gc.collect()
+        causes = list(ircache.EvictionCause)
+        watched = [thing, ip, module, module.context, plain, plain._cache.stores, *causes]
+        return [sys.getrefcount(obj) for obj in watched], sys.getallocatedblocks()
+
+    references, blocks = work(1000)
+    references_after, blocks_after = work(5000)
+    assert references_after == references and blocks_after - blocks < 500
+    evictions = plain.cache_stats().evictions
+    assert evictions["invalidated"] == evictions["scope_closed"] == 6000
 
 
 @pytest.mark.parametrize("through", ["argument", "result", "closure"])
