@@ -246,6 +246,16 @@ def test_a_policy_that_calls_the_cache_is_survived():
     assert cached.cache_stats().bypasses == {"reentrant": 1}
 
 
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_plain_cache_that_a_policy_calls_keeps_nothing(is_warm):
+    plain, other = lru_cache_ir(abs), lru_cache_ir(abs)
+    sized = cached_ir(lambda: cachetools.LRUCache(9, getsizeof=plain))(abs)
+    (plain if is_warm else other)(0)
+    assert sized(-1) == 1
+    stats = plain.cache_stats()
+    assert stats.bypasses == {"reentrant": 1} and stats.size == is_warm
+
+
 def test_events_at_exit():
     source = """
         import ircache

@@ -11,6 +11,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from ._cache import Cache
+from ._guard import guard
 from ._hashers import LONG_TEXT
 from ._keys import ATOM, FLOAT, HANDLE, IDENTITY, WRAPPER, float_token
 from ._metrics import listeners
@@ -125,7 +126,7 @@ if speedups and not TYPE_CHECKING:
 def adopt(cls: type) -> None:
     """Make a subclass's instances as quick to call as those of the C class."""
     if speedups:
-        speedups.configure(cls, rule_for, KEYWORD, STATE, listeners)
+        speedups.configure(cls, rule_for, KEYWORD, STATE, listeners, guard)
 
 
 def attach(function: Callable, cache: Cache) -> None:

@@ -2,17 +2,23 @@
 
 The collector and destructors can call in at any allocation, also on the thread that holds the
 lock. Such work waits until the lock is released, as do listeners and the freeing of entries.
+
+They can also call in while their thread holds any other lock, so the holder of this one must wait
+for none. That rules out asking a binding for an op or a type, which may import its dialect.
 """
 
 import functools
 import os
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import ParamSpec
 
 P = ParamSpec("P")
+
+_FORK_SECONDS = 0.5
 
 
 class _Waiting(threading.local):
@@ -28,11 +34,16 @@ class Guard:
     def _renew(self) -> None:
         self._lock = threading.RLock()
         self.is_held: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+        self._process = os.getpid()
+        self._forking: set[int] = set()
 
     def __enter__(self) -> None:
         while not self._lock.acquire(True, 0.1):
-            if sys.is_finalizing():  # The holder is a daemon thread that will never run again.
+            # The holder will never run again: it is a daemon thread, or was left in the parent.
+            if sys.is_finalizing() or os.getpid() != self._process:
                 self._renew()
+        if self._forking:
+            self._wait_for_forks()
 
     def __exit__(self, *exc_info: object) -> None:
         self._lock.release()
@@ -63,10 +74,33 @@ class Guard:
 
         return run
 
+    def before_fork(self) -> None:
+        """Hold other threads' changes back, so that the child inherits no half of one."""
+        with self:
+            self._forking.add(threading.get_ident())
+
+    def after_fork_in_parent(self) -> None:
+        self._forking.discard(threading.get_ident())
+
+    def after_fork_in_child(self) -> None:
+        self._process = os.getpid()
+        self._forking.clear()
+        if not self.is_held():
+            self._renew()
+
+    def _wait_for_forks(self) -> None:
+        """Not for ever: a fork takes the import lock and others, which this thread may hold."""
+        mine, deadline = {threading.get_ident()}, time.monotonic() + _FORK_SECONDS
+        while self._forking - mine and time.monotonic() < deadline:
+            time.sleep(0.001)
+        self._forking &= mine
+
 
 guard = Guard()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=guard.__enter__, after_in_parent=guard.__exit__, after_in_child=guard._renew
+        before=guard.before_fork,
+        after_in_parent=guard.after_fork_in_parent,
+        after_in_child=guard.after_fork_in_child,
     )

@@ -110,27 +110,39 @@ class PointScope(Scope):
         known = self._modules.get(lasting)
         if known and not known.closed:
             return known
-        with guard:
-            chain = [] if self.closed else ancestors(owner_of(self.ip))
-            op = next((op for op in chain if op.name in MODULE_OPS), None)
-            if op is None:
-                return self
-            name, root = (address(op), lasting), address(chain[-1])
-            module = self._modules[lasting] = self.parent.modules.get(name) or ModuleScope(
-                self.parent, name, root, self._anchor(root, lasting)
-            )
-            return module
+        ip = self.ip
+        chain = [] if ip is None else ancestors(owner_of(ip))
+        op = next((op for op in chain if op.name in MODULE_OPS), None)
+        if op is None:
+            return self
+        name, root = (address(op), lasting), address(chain[-1])
+        module = self.parent.modules.get(name) or self._open_module(
+            name, root, needs_anchor=not (lasting and root in watched_modules)
+        )
+        if module:
+            self._modules[lasting] = module
+        return module or self
 
-    def _anchor(self, root: int, lasting: bool) -> "PointScope | None":
+    def _open_module(
+        self, name: tuple[int, bool], root: int, *, needs_anchor: bool
+    ) -> "ModuleScope | None":
+        """None if this scope has closed meanwhile."""
+        outermost = self._outermost_ip(root) if needs_anchor else None
+        with guard:
+            if self.closed:
+                return None
+            anchor = self if needs_anchor else None
+            if outermost is not None:
+                anchor = points.get(id(outermost)) or PointScope(self.parent, outermost)
+                anchor.is_loose = False
+            return self.parent.modules.get(name) or ModuleScope(self.parent, name, root, anchor)
+
+    def _outermost_ip(self, root: int) -> Handle | None:
         """The outermost open `with` until whose end the module is alive, or heard to die."""
-        if lasting and root in watched_modules:
-            return None
         for ip in _threads.local.thread.entered_ips(self.context):
             if root in watched_modules or root in map(address, ancestors(owner_of(ip))):
-                anchor = points.get(id(ip)) or PointScope(self.parent, ip)
-                anchor.is_loose = False
-                return anchor
-        return self
+                return ip
+        return None
 
 
 class ModuleScope(Scope):
@@ -173,6 +185,8 @@ class Stores:
     def open(self, scope: Scope) -> Store:
         """Takes no lock: the store is entered first, so it is either closed with the scope or
         sees that the scope has closed. This and `leave` have twins in `_c/stores.c`."""
+        if self.reference() is None:
+            return self._out_of_reach(scope)
         store = self.by_scope.get(scope)
         if store is None:
             store = self.by_scope.setdefault(scope, self.make(scope.kind))
@@ -180,6 +194,15 @@ class Stores:
             if scope.closed:
                 with guard:
                     self.leave(scope, EvictionCause.SCOPE_CLOSED)
+        return store
+
+    def _out_of_reach(self, scope: Scope) -> Store:
+        """A store that keeps nothing, for a function that a destructor calls or revives.
+
+        The collector clears weak references first, so no scope could end its entries.
+        """
+        store = self.make(scope.kind)
+        store.closed = True
         return store
 
     def leave(self, scope: Scope, cause: EvictionCause) -> None:

@@ -3,7 +3,8 @@
 
 PyObject *epoch;
 static PyObject *listeners; /* The list in _metrics.py. */
-static PyObject *call_name, *finish_name, *stable_place_name;
+static PyObject *guard;     /* The lock in _guard.py. */
+static PyObject *call_name, *finish_name, *stable_place_name, *is_held_name;
 
 /* Where one thread's calls go, until the epoch is replaced. */
 typedef struct {
@@ -72,11 +73,19 @@ static Place copy_place(Place place) {
     return place;
 }
 
+/* NO for a call that came in the middle of a change. Runs no Python code. */
+static int is_outside_guard(void) {
+    PyObject *is_held = PyObject_CallMethodNoArgs(guard, is_held_name);
+    Py_XDECREF(is_held);
+    return is_held ? is_held == Py_False : ERROR;
+}
+
 /* On YES, the caller owns `place`. */
 static int find_place(Callable *self, Place *place) {
     if (self->is_usual && is_current(&usual_place)) {
-        *place = copy_place(usual_place);
-        return YES;
+        int status = is_outside_guard();
+        if (status == YES) *place = copy_place(usual_place);
+        return status;
     }
     PyObject *when = Py_NewRef(PyList_GET_ITEM(epoch, 0)), *scopes, *context;
     PyObject *found = PyObject_CallMethodNoArgs(self->cache, stable_place_name);
@@ -196,6 +205,7 @@ static int keep(Callable *self, Call call, Miss *miss) {
     /* After an edit, the arguments may be stale and must not be touched. */
     int status = table->closed ? NO : result_fits(entry->result, miss->room, miss->can_change);
     if (status == YES && miss->can_change) status = is_unchanged(self, call, entry);
+    if (status == YES) status = is_outside_guard();
     if (status != YES) return status;
 
     if (table->closed || PyList_GET_SIZE(listeners) || has_rival(table, entry)) return NO;
@@ -304,13 +314,14 @@ static PyTypeObject CallableType = {
 
 static PyObject *configure(PyObject *module, PyObject *args) {
     PyTypeObject *subclass;
-    PyObject *rule_for, *keyword, *state, *listeners_;
-    if (!PyArg_ParseTuple(args, "O!OOOO!", &PyType_Type, &subclass, &rule_for, &keyword, &state,
-                          &PyList_Type, &listeners_)) {
+    PyObject *rule_for, *keyword, *state, *listeners_, *guard_;
+    if (!PyArg_ParseTuple(args, "O!OOOO!O", &PyType_Type, &subclass, &rule_for, &keyword, &state,
+                          &PyList_Type, &listeners_, &guard_)) {
         return NULL;
     }
     subclass->tp_flags |= METHOD_FLAGS; /* A class statement does not pass these on. */
     Py_XSETREF(listeners, Py_NewRef(listeners_));
+    Py_XSETREF(guard, Py_NewRef(guard_));
     key_configure(rule_for, keyword, state);
     key_forget_rules();
     Py_RETURN_NONE;
@@ -363,6 +374,7 @@ PyMODINIT_FUNC PyInit__speedups(void) {
         !(call_name = PyUnicode_InternFromString("call")) ||
         !(finish_name = PyUnicode_InternFromString("finish")) ||
         !(stable_place_name = PyUnicode_InternFromString("stable_place")) ||
+        !(is_held_name = PyUnicode_InternFromString("is_held")) ||
         PyModule_AddType(module, &CountersType) < 0 || PyModule_AddType(module, &EntryType) < 0 ||
         PyModule_AddType(module, &TableType) < 0 || PyModule_AddType(module, &CallableType) < 0 ||
         PyModule_AddType(module, &FrameHookType) < 0) {

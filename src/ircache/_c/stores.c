@@ -22,7 +22,16 @@ static PyObject *field(PyObject *object, int name) {
     return value;
 }
 
+/* Borrowed: a Stores, or None. */
+static PyObject *referent(PyObject *reference) {
+    PyObject *stores = PyObject_CallNoArgs(reference);
+    Py_XDECREF(stores);
+    return stores;
+}
+
 PyObject *stores_open(PyObject *stores, PyObject *scope) {
+    PyObject *alive = referent(field(stores, REFERENCE));
+    if (alive != stores) return alive ? PyObject_CallMethodOneArg(stores, names[OPEN], scope) : NULL;
     PyObject *by_scope = field(stores, BY_SCOPE), *store = PyDict_GetItem(by_scope, scope);
     if (store) return Py_NewRef(store);
     PyObject *made = PyObject_CallOneArg(field(stores, MAKE), field(scope, KIND));
@@ -47,8 +56,7 @@ static int count_evictions(Table *store, PyObject *cause) {
 
 /* Runs no Python code: `ended` keeps the store and its entries alive. */
 static int leave(PyObject *reference, PyObject *scope, PyObject *cause, PyObject *ended) {
-    PyObject *stores = PyObject_CallNoArgs(reference);
-    Py_XDECREF(stores);
+    PyObject *stores = referent(reference);
     if (!stores || stores == Py_None) return stores ? NO : ERROR;
     PyObject *by_scope = field(stores, BY_SCOPE);
     Table *store = (Table *)PyDict_GetItem(by_scope, scope);

@@ -1,0 +1,138 @@
+"""The collector runs at any allocation, on any thread, whatever locks that thread holds."""
+
+import gc
+import weakref
+
+import pytest
+from support import building, constant, counts, i32, ir, new_context, script, value_of
+
+# Leaves a thread that will collect while it holds the import lock.
+IMPORTING = """
+    import faulthandler, gc, importlib.util, os, sys, threading, time, ircache
+    from support import building, ir, region
+    inside = threading.Event()
+    class Finder:
+        def find_spec(self, name, *rest):
+            if name == "nowhere":
+                inside.set()
+                time.sleep(0.3)
+                gc.collect()
+    def start_importing():
+        faulthandler.dump_traceback_later(30, exit=True)
+        sys.meta_path.insert(0, Finder())
+        threading.Thread(target=importlib.util.find_spec, args=("nowhere",)).start()
+        inside.wait()
+"""
+
+
+def dropped_builder(cache, on_drop):
+    """A builder in a cycle with its own cached method, which `on_drop` is then given."""
+
+    class Builder:
+        def constant(self, value):
+            return constant(value)
+
+        def __del__(self):
+            on_drop(self.cached)
+
+    builder = Builder()
+    builder.cached = cache()(builder.constant)
+    return builder
+
+
+def after_an_edit(cached):
+    cached(1).owner.attributes["value"] = ir.IntegerAttr.get(i32(), 99)
+    return value_of(cached(1))
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_destructor_may_call_a_function_that_is_garbage(module, cache, is_warm):
+    seen = []
+    builder = dropped_builder(cache, lambda cached: seen.append(after_an_edit(cached)))
+    if is_warm:
+        builder.cached(1)
+    del builder
+    gc.collect()
+    assert seen == [1]
+
+
+def test_a_revived_function_serves_and_keeps_nothing(cache):
+    revived = []
+    dropped_builder(cache, revived.append)
+    gc.collect()
+    context = new_context()
+    with building(context):
+        assert after_an_edit(revived[0]) == 1
+    assert counts(revived[0]) == (0, 2, 0) and revived[0].cache_info().currsize == 0
+    reference = weakref.ref(context)
+    del context
+    gc.collect()
+    assert reference() is None
+
+
+def test_a_first_call_may_come_at_exit():
+    source = """
+        import ircache
+        cached = ircache.lru_cache_ir(lambda n: -n)
+        class Late:
+            def __del__(self):
+                print(cached(-3))
+        late = Late()
+    """
+    assert script(source) == "3"
+
+
+def test_a_collection_inside_an_import_does_not_deadlock_a_fork():
+    source = """
+    start_importing()
+    if (child := os.fork()) == 0:
+        os._exit(ircache.ttl_cache_ir(abs)(-7))
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert script(IMPORTING + source) == "7"
+
+
+def test_nor_a_call_for_which_the_binding_imports_a_dialect():
+    source = """
+    with building(), ir.InsertionPoint(region("unheard.of")):
+        start_importing()
+        print(ircache.lru_cache_ir(scope="module")(abs)(-7))
+    """
+    assert script(IMPORTING + source) == "7"
+
+
+def test_a_fork_waits_for_a_change_to_end():
+    source = """
+        import cachetools, os, threading, time, ircache
+        inside = threading.Event()
+        def slow_size(result):
+            inside.set()
+            time.sleep(0.2)
+            return 1
+        cached = ircache.cached_ir(lambda: cachetools.LRUCache(9, getsizeof=slow_size))(abs)
+        threading.Thread(target=cached, args=(1,)).start()
+        inside.wait()
+        if (child := os.fork()) == 0:
+            os._exit(cached.cache_info().currsize)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert script(source) == "1"
+
+
+def test_a_child_may_collect_before_the_lock_is_renewed():
+    source = """
+        import gc, os, signal, threading, time
+        def let_another_thread_in():
+            threading.Thread(target=cached.cache_clear).start()
+            time.sleep(0.2)
+        def collect():
+            signal.alarm(30)
+            gc.collect()
+        os.register_at_fork(before=let_another_thread_in, after_in_child=collect)
+        import ircache
+        cached = ircache.ttl_cache_ir(abs)
+        if (child := os.fork()) == 0:
+            os._exit(cached(-7))
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert script(source) == "7"
