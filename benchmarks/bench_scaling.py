@@ -5,6 +5,7 @@ import functools
 import gc
 import itertools
 import random
+import statistics
 import tracemalloc
 
 from harness import PACKAGES, load_ir, race, table
@@ -47,20 +48,25 @@ def functions(ir, module):
         "open, call and close a scope": "with ip: f(1)",
         "call, then edit": "f(1); attributes['bench.note'] = unit",
     }
-    times, everyone = {label: [] for label in statements}, []
-    for count in (10, 10_000):
-        everyone += [ircache.lru_cache_ir(abs) for _ in range(count - len(everyone))]
-        for label, statement in statements.items():
-            for cached in everyone:
-                cached(1)
-            names = {
-                "f": everyone[0],
-                "ip": ir.InsertionPoint(module.body),
-                "attributes": module.operation.attributes,
-                "unit": ir.UnitAttr.get(),
-            }
-            times[label].append(race(statement, {"": names})[""])
-    rows = [[label, f"{a:,.0f}", f"{b:,.0f}", f"{b / a:.2f}"] for label, (a, b) in times.items()]
+    names = {
+        "ip": ir.InsertionPoint(module.body),
+        "attributes": module.operation.attributes,
+        "unit": ir.UnitAttr.get(),
+    }
+
+    def time_among(count, statement):
+        everyone = [ircache.lru_cache_ir(abs) for _ in range(count)]
+        gc.collect()
+        for cached in everyone:
+            cached(1)
+        return race(statement, {"": names | {"f": everyone[0]}}, rounds=5)[""]
+
+    rows = []
+    for label, statement in statements.items():
+        turns = [(time_among(10, statement), time_among(10_000, statement)) for _ in range(15)]
+        few, many = map(statistics.median, zip(*turns, strict=True))
+        ratio = statistics.median(b / a for a, b in turns)
+        rows.append([label, f"{few:,.0f}", f"{many:,.0f}", f"{ratio:.2f}"])
     table("Decorated functions", ["ns", "10 functions", "10,000 functions", "ratio"], rows)
 
 

@@ -75,7 +75,7 @@ def take_turn(stock, ours, turn):
 
 
 def compare(workload, variant):
-    """Each start's median times for the stock program and the variant, and its median ratio."""
+    """Each start's median time for the stock program, and median ratio of the variant's to it."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     for _ in range(STARTS):
         command = [sys.executable, __file__, workload]
@@ -84,7 +84,7 @@ def compare(workload, variant):
             subprocess.Popen([*command, variant], **pipes) as ours,
         ):
             pairs = [take_turn(stock, ours, turn) for turn in range(WARM_UP + TURNS)][WARM_UP:]
-        yield [statistics.median(x) for x in zip(*((a, b, b / a) for a, b in pairs), strict=True)]
+        yield statistics.median(a for a, _ in pairs), statistics.median(b / a for a, b in pairs)
 
 
 def count_ops():
@@ -107,11 +107,11 @@ def main():
         return serve(*sys.argv[1:])
     rows = []
     for label, (workload, variant) in COMPARISONS.items():
-        stock, ours, ratios = zip(*compare(workload, variant), strict=True)
-        times = [f"{statistics.median(each) * 1e3:.1f}" for each in (stock, ours)]
+        times, ratios = zip(*compare(workload, variant), strict=True)
+        stock = f"{statistics.median(times) * 1e3:.1f}"
         spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
-        rows.append([label, *times, f"{statistics.median(ratios):.3f}", spread])
-    table("Whole programs", ["ms", "stock", "variant", "ratio", "range over starts"], rows)
+        rows.append([label, stock, f"{statistics.median(ratios):.3f}", spread])
+    table("Whole programs", ["", "stock, ms", "ratio", "range over starts"], rows)
     count_ops()
 
 
