@@ -173,7 +173,7 @@ def _module_died(key: int, root: int, reference: weakref.ref[Handle]) -> None:
         # An argument may have been one of its Values, and nothing can tell any more.
         for point in scope.points:
             point.frees += 1
-            point.empty(_INVALIDATED, only_keyed_on_ir=True)
+            point.empty_where_keyed_on_ir(_INVALIDATED)
 
 
 @guard.exclusive

@@ -35,11 +35,17 @@ class Scope:
         # Weak, so that a dropped function takes its entries along.
         self.tenants: dict[weakref.ref[Stores], None] = {}
 
-    def empty(self, cause: EvictionCause, *, only_keyed_on_ir: bool = False) -> None:
-        if speedups and not (listeners or only_keyed_on_ir):
+    def empty(self, cause: EvictionCause) -> None:
+        if speedups and not listeners:
             guard.defer(speedups.leave_quietly(self, cause).clear)
+        while self.tenants:  # `popitem` leaves no holes for the next edit to step over.
+            if stores := self.tenants.popitem()[0]():
+                stores.leave(self, cause)
+        _threads.advance()
+
+    def empty_where_keyed_on_ir(self, cause: EvictionCause) -> None:
         for reference in list(self.tenants):
-            if (stores := reference()) and (not only_keyed_on_ir or stores.is_keyed_on_ir(self)):
+            if (stores := reference()) and stores.is_keyed_on_ir(self):
                 stores.leave(self, cause)
         _threads.advance()
 

@@ -80,5 +80,7 @@ PyObject *stores_leave_quietly(PyObject *module, PyObject *args) {
         if (leave(PyList_GET_ITEM(tenants, i), scope, cause, ended) == ERROR) Py_CLEAR(ended);
     }
     Py_XDECREF(tenants);
+    /* Or the next edit would step over their holes. */
+    if (ended && !PyDict_GET_SIZE(field(scope, TENANTS))) PyDict_Clear(field(scope, TENANTS));
     return ended;
 }
