@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -42,25 +41,35 @@ def peak_mb():
     return max(memory_mb("VmHWM"), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 
 
-def specialisations(count):
-    """Microseconds a new specialisation, and a repeated call, once the module has `count`."""
+def timed_caller():
+    """A function that calls specialisation `n` in a module of its own, and gives microseconds."""
 
     @ircache.outline
     def shift(x, n):
         return arith.AddIOp(x, arith.ConstantOp(x.type, n).result).result
 
+    module = ir.Module.create()
+    with ir.InsertionPoint(module.body):
+        entry = func.FuncOp("main", ([ir.IndexType.get()], [])).add_entry_block()
+
+    def call(n, _module=module):  # A block does not keep its module alive.
+        start = time.perf_counter()
+        with ir.InsertionPoint(entry):
+            shift(entry.arguments[0], n)
+        return (time.perf_counter() - start) * 1e6
+
+    return call
+
+
+def specialisations(counts, turns=500):
+    """For each count: microseconds a new specialisation, and a repeat, as a module reaches it."""
     with ir.Context(), ir.Location.unknown():
-        module = ir.Module.create()
-        with ir.InsertionPoint(module.body):
-            entry = func.FuncOp("main", ([ir.IndexType.get()], [])).add_entry_block()
-
-        def call(n):
-            start = time.perf_counter()
-            with ir.InsertionPoint(entry):
-                shift(entry.arguments[0], n)
-            return (time.perf_counter() - start) * 1e6
-
-        return [statistics.median(list(map(call, range(count)))[-500:]) for _ in range(2)]
+        callers = {count: timed_caller() for count in counts}
+        for count, call in callers.items():
+            for n in range(turns, count):
+                call(n)
+        laps = [[[call(n) for call in callers.values()] for n in range(turns)] for _ in range(2)]
+    return zip(counts, np.median(laps, axis=1).T, strict=True)
 
 
 def main():
@@ -76,7 +85,8 @@ def main():
         for name, a, b in zip(ROWS, inlined, outlined, strict=True)
     ]
     table(f"The tower on {PACKAGE}, with identical answers", ["", *DECORATORS, "ratio"], rows)
-    rows = [[f"{n:,}", *(f"{t:.0f}" for t in specialisations(n))] for n in (1_000, 10_000)]
+    sizes = specialisations((1_000, 10_000))
+    rows = [[f"{n:,}", *(f"{t:.0f}" for t in times)] for n, times in sizes]
     table("Module size", ["specialisations", "µs for a new one", "µs for a repeat"], rows)
 
 
