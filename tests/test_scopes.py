@@ -333,6 +333,19 @@ def test_a_context_may_be_left_and_entered_again(no_automatic_gc):
     assert counts(cached) == (4, 1, 0)
 
 
+def test_a_context_left_with_no_entries_is_let_go_and_pushes_no_other_out(no_automatic_gc):
+    thing, op = lru_cache_ir(scope="context")(Thing), lru_cache_ir(constant)
+    with new_context() as kept:
+        first = thing()
+    live = ir.Context._get_live_count()
+    for _ in range(10):
+        with building():
+            op(1)
+        assert ir.Context._get_live_count() == live
+    with kept:
+        assert thing() is first
+
+
 def test_threads_each_in_its_own_context(cache):
     values, kinds = cache()(constant), cache(scope="context")(i32)
     count, barrier = 8, threading.Barrier(8, timeout=120)

@@ -137,7 +137,10 @@ def _leave_context(key: int) -> None:
         scope = contexts[key] = contexts.pop(key)
         for point in scope.points.copy():
             point.close(_CLOSED)
-        _close_idle_contexts(keep=MAX_IDLE_CONTEXTS)
+        if scope.tenants or scope.modules:
+            _close_idle_contexts(keep=MAX_IDLE_CONTEXTS)
+        else:
+            scope.close(_CLOSED)
 
 
 @guard.exclusive
