@@ -258,24 +258,24 @@ static inline bool is_number(PyObject *payload, Py_ssize_t number) {
 
 /* Payloads are plain data, so this cannot fail or call into Python. */
 bool key_has_tokens_of(const Key *key, const Entry *entry) {
-    if (entry->hash != key->hash || PyTuple_GET_SIZE(entry->tokens) != 2 * key->count) return false;
+    if (entry->hash != key->hash || entry->token_items != 2 * key->count) return false;
     for (int i = 0; i < key->count; i++) {
         const Token *token = &key->tokens[i];
-        PyObject *payload = PyTuple_GET_ITEM(entry->tokens, 2 * i + 1);
-        if (token->tag != PyTuple_GET_ITEM(entry->tokens, 2 * i)) return false;
+        PyObject *payload = entry->items[2 * i + 1];
+        if (token->tag != entry->items[2 * i]) return false;
         if (token->payload == payload) continue;
         if (token->payload ? PyObject_RichCompareBool(token->payload, payload, Py_EQ) != 1
                            : !is_number(payload, token->number)) {
             return false;
         }
     }
-    return PyTuple_GET_SIZE(entry->objects) == key->object_count;
+    return Py_SIZE(entry) - entry->token_items == key->object_count;
 }
 
 int key_has_objects_of(const Key *key, const Entry *entry) {
     for (int i = 0, seen = 0; seen < key->object_count; i++) {
         if (!key->tokens[i].object) continue;
-        PyObject *pair[] = {PyTuple_GET_ITEM(entry->objects, seen++), key->tokens[i].object};
+        PyObject *pair[] = {entry->items[entry->token_items + seen++], key->tokens[i].object};
         if (pair[0] == pair[1]) continue;
         Plan *plan = plan_for(pair[1]);
         bool is_weak = PyWeakref_CheckRef(pair[0]);
@@ -290,22 +290,18 @@ int key_has_objects_of(const Key *key, const Entry *entry) {
 
 /* An entry with no result yet. */
 Entry *key_to_entry(const Key *key) {
-    PyObject *tokens = PyTuple_New(2 * key->count), *objects = PyTuple_New(key->object_count);
-    Entry *entry = NULL;
-    if (!tokens || !objects) goto done;
-    for (int i = 0, seen = 0; i < key->count; i++) {
-        const Token *token = &key->tokens[i];
-        PyObject *payload =
-            token->payload ? Py_NewRef(token->payload) : PyLong_FromSsize_t(token->number);
-        if (!payload) goto done;
-        PyTuple_SET_ITEM(tokens, 2 * i, Py_NewRef(token->tag));
-        PyTuple_SET_ITEM(tokens, 2 * i + 1, payload);
-        if (token->object) PyTuple_SET_ITEM(objects, seen++, Py_NewRef(token->object));
+    Entry *entry = entry_new(2 * key->count, key->object_count, key->hash);
+    if (!entry) return NULL;
+    PyObject **pair = entry->items, **object = entry->items + entry->token_items;
+    for (const Token *token = key->tokens; token < key->tokens + key->count; token++, pair += 2) {
+        pair[0] = Py_NewRef(token->tag);
+        pair[1] = token->payload ? Py_NewRef(token->payload) : PyLong_FromSsize_t(token->number);
+        if (token->object) *object++ = Py_NewRef(token->object);
+        if (!pair[1]) {
+            Py_DECREF(entry);
+            return NULL;
+        }
     }
-    entry = entry_new(tokens, objects, key->hash);
-done:
-    Py_XDECREF(tokens);
-    Py_XDECREF(objects);
     return entry;
 }
 

@@ -28,13 +28,17 @@ typedef struct {
 } Counters;
 
 typedef struct Entry {
-    PyObject_HEAD
-    PyObject *tokens, *objects, *result;
+    PyObject_VAR_HEAD
+    PyObject *result;
     Py_uhash_t hash;
     Py_ssize_t hits;
     double born;
     struct Table *table; /* NULL outside a table, and then the links mean nothing. */
     struct Entry *chain, *older, *newer;
+    Py_ssize_t token_items;
+    /* The tokens' tags and payloads, then the objects. As tuples, they would triple the
+     * allocations that count towards a collection. */
+    PyObject *items[];
 } Entry;
 
 typedef struct Table {
@@ -50,7 +54,7 @@ typedef struct Table {
 extern PyTypeObject CountersType, EntryType, TableType;
 
 double now(void);
-Entry *entry_new(PyObject *tokens, PyObject *objects, Py_uhash_t hash);
+Entry *entry_new(Py_ssize_t token_items, Py_ssize_t object_count, Py_uhash_t hash);
 int table_add(Table *table, Entry *entry);
 void table_touch(Table *table, Entry *entry);
 void table_remove(Table *table, Entry *entry);

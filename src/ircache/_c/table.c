@@ -43,14 +43,18 @@ static int hash_tokens(PyObject *tokens, Py_uhash_t *hash) {
     return YES;
 }
 
-Entry *entry_new(PyObject *tokens, PyObject *objects, Py_uhash_t hash) {
-    Entry *entry = (Entry *)PyType_GenericAlloc(&EntryType, 0);
+/* The caller fills in the items, before any Python code runs. */
+Entry *entry_new(Py_ssize_t token_items, Py_ssize_t object_count, Py_uhash_t hash) {
+    Entry *entry = (Entry *)PyType_GenericAlloc(&EntryType, token_items + object_count);
     if (entry) {
-        entry->tokens = Py_NewRef(tokens);
-        entry->objects = Py_NewRef(objects);
+        entry->token_items = token_items;
         entry->hash = hash;
     }
     return entry;
+}
+
+static void copy_items(PyObject **to, PyObject *const *from, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++) to[i] = Py_NewRef(from[i]);
 }
 
 static PyObject *Entry_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
@@ -58,26 +62,41 @@ static PyObject *Entry_new(PyTypeObject *type, PyObject *args, PyObject *kwargs)
     Py_uhash_t hash;
     if (!PyArg_ParseTuple(args, "OO!O", &tokens, &PyTuple_Type, &objects, &result)) return NULL;
     if (hash_tokens(tokens, &hash) == ERROR) return NULL;
-    Entry *entry = entry_new(tokens, objects, hash);
+    Py_ssize_t token_items = PyTuple_GET_SIZE(tokens), object_count = PyTuple_GET_SIZE(objects);
+    Entry *entry = entry_new(token_items, object_count, hash);
     if (entry) {
+        copy_items(entry->items, PySequence_Fast_ITEMS(tokens), token_items);
+        copy_items(entry->items + token_items, PySequence_Fast_ITEMS(objects), object_count);
         entry->result = Py_NewRef(result);
         entry->born = now();
     }
     return (PyObject *)entry;
 }
 
+static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    if (tuple) copy_items(PySequence_Fast_ITEMS(tuple), items, count);
+    return tuple;
+}
+
+static PyObject *Entry_tokens(Entry *self, void *unused) {
+    return tuple_of(self->items, self->token_items);
+}
+
+static PyObject *Entry_objects(Entry *self, void *unused) {
+    return tuple_of(self->items + self->token_items, Py_SIZE(self) - self->token_items);
+}
+
 /* An entry never changes, so like a tuple it needs no tp_clear. */
 static int Entry_traverse(Entry *self, visitproc visit, void *arg) {
-    Py_VISIT(self->tokens);
-    Py_VISIT(self->objects);
+    for (Py_ssize_t i = 0; i < Py_SIZE(self); i++) Py_VISIT(self->items[i]);
     Py_VISIT(self->result);
     return 0;
 }
 
 static void Entry_dealloc(Entry *self) {
     PyObject_GC_UnTrack(self);
-    Py_XDECREF(self->tokens);
-    Py_XDECREF(self->objects);
+    for (Py_ssize_t i = 0; i < Py_SIZE(self); i++) Py_XDECREF(self->items[i]);
     Py_XDECREF(self->result);
     PyObject_GC_Del(self);
 }
@@ -86,13 +105,17 @@ PyTypeObject EntryType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "ircache._speedups.Entry",
     .tp_basicsize = sizeof(Entry),
+    .tp_itemsize = sizeof(PyObject *),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_new = Entry_new,
     .tp_traverse = (traverseproc)Entry_traverse,
     .tp_dealloc = (destructor)Entry_dealloc,
+    .tp_getset = (PyGetSetDef[]){
+        {"tokens", (getter)Entry_tokens},
+        {"objects", (getter)Entry_objects},
+        {NULL},
+    },
     .tp_members = (PyMemberDef[]){
-        {"tokens", T_OBJECT_EX, offsetof(Entry, tokens), READONLY},
-        {"objects", T_OBJECT_EX, offsetof(Entry, objects), READONLY},
         {"result", T_OBJECT_EX, offsetof(Entry, result), READONLY},
         {"born", T_DOUBLE, offsetof(Entry, born), READONLY},
         {"hits", T_PYSSIZET, offsetof(Entry, hits)},
@@ -166,6 +189,14 @@ static bool holds(Table *table, PyObject *object) {
     return Py_IS_TYPE(object, &EntryType) && ((Entry *)object)->table == table;
 }
 
+static int has_tokens(Entry *entry, PyObject *tokens) {
+    int status = entry->token_items == PyTuple_GET_SIZE(tokens);
+    for (Py_ssize_t i = 0; status == YES && i < entry->token_items; i++) {
+        status = PyObject_RichCompareBool(entry->items[i], PyTuple_GET_ITEM(tokens, i), Py_EQ);
+    }
+    return status;
+}
+
 /* Tokens are plain data and appending starts no collection, so these loops see no change. */
 static PyObject *Table_candidates(Table *self, PyObject *tokens) {
     Py_uhash_t hash;
@@ -173,7 +204,7 @@ static PyObject *Table_candidates(Table *self, PyObject *tokens) {
     PyObject *found = PyList_New(0);
     for (Entry *entry = table_bucket(self, hash); found && entry; entry = entry->chain) {
         if (entry->hash != hash) continue;
-        int equal = PyObject_RichCompareBool(entry->tokens, tokens, Py_EQ);
+        int equal = has_tokens(entry, tokens);
         if (equal < 0 || (equal && PyList_Append(found, (PyObject *)entry) < 0)) Py_CLEAR(found);
     }
     if (found) Py_SETREF(found, PyList_AsTuple(found));
