@@ -1,12 +1,13 @@
 """The accelerator. It is optional: where it cannot be built, the package installs without it."""
 
 import sys
+from pathlib import Path
 
 from setuptools import Extension, setup
 
 speedups = Extension(
     "ircache._speedups",
-    sources=[f"src/ircache/_c/{name}.c" for name in ("call", "frames", "key", "stores", "table")],
+    sources=sorted(map(Path.as_posix, Path("src/ircache/_c").glob("*.c"))),
     depends=["src/ircache/_c/speedups.h"],
     extra_compile_args=[] if sys.platform == "win32" else ["-fvisibility=hidden"],
     optional=True,

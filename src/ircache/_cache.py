@@ -67,10 +67,9 @@ class Cache:
         self.keyer = Keyer(options.typed, options.hasher)
         self.metrics = Metrics(options.name or _default_name(function))
         self.counters = self.metrics.counters
+        self.terms = Terms(self.metrics, options.on_evict, options.maxsize, self.counters)
         self.stores = Stores(
-            functools.partial(
-                options.store, Terms(self.metrics, options.on_evict, options.maxsize)
-            ),
+            functools.partial(options.store, self.terms),
             functools.partial(_registry.retire, self.metrics),
         )
         self.last_site: tuple[object, int, Site | None] = (None, 0, None)

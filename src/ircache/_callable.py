@@ -11,7 +11,6 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from ._cache import Cache
-from ._guard import guard
 from ._hashers import LONG_TEXT
 from ._keys import ATOM, FLOAT, HANDLE, IDENTITY, WRAPPER, float_token
 from ._metrics import listeners
@@ -126,7 +125,7 @@ if speedups and not TYPE_CHECKING:
 def adopt(cls: type) -> None:
     """Make a subclass's instances as quick to call as those of the C class."""
     if speedups:
-        speedups.configure(cls, rule_for, KEYWORD, STATE, listeners, guard)
+        speedups.adopt(cls)
 
 
 def attach(function: Callable, cache: Cache) -> None:
@@ -142,6 +141,7 @@ def attach(function: Callable, cache: Cache) -> None:
             cache.function,
             cache.counters,
             cache.stores,
+            cache.terms,
             tuple(cache.arguments.ignored_names),
             sum(1 << position for position in ignored),
             -1 if options.maxsize is None else min(options.maxsize, sys.maxsize),

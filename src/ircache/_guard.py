@@ -27,6 +27,8 @@ class _Waiting(threading.local):
 
 
 class Guard:
+    __slots__ = ("_forking", "_lock", "_process", "_waiting", "depth", "is_held")
+
     def __init__(self) -> None:
         self._waiting = _Waiting()
         self._renew()
@@ -34,6 +36,7 @@ class Guard:
     def _renew(self) -> None:
         self._lock = threading.RLock()
         self.is_held: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
+        self.depth = 0  # Tells the accelerator that no thread is in the middle of a change.
         self._process = os.getpid()
         self._forking: set[int] = set()
 
@@ -42,10 +45,12 @@ class Guard:
             # The holder will never run again: it is a daemon thread, or was left in the parent.
             if sys.is_finalizing() or os.getpid() != self._process:
                 self._renew()
+        self.depth += 1
         if self._forking:
             self._wait_for_forks()
 
     def __exit__(self, *exc_info: object) -> None:
+        self.depth -= 1
         self._lock.release()
         jobs = self._waiting.jobs
         if jobs and not self.is_held():

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from . import _hashers
+from . import _accelerator, _hashers
 from ._guard import guard
 from ._mlir.binding import Binding, Handle, Role, address
 from ._mlir.hooks import Hooks, Observer, Reach
@@ -18,7 +18,6 @@ from ._rules import context_of, rule_for
 from ._scopes import ContextScope, PointScope, Scope, contexts, points, process, watched_modules
 from ._scratch import quietly
 from ._stores import REENTRANT
-from ._table import env_flag, speedups
 from ._threads import advance, current_contexts, local, pop, push
 
 T = TypeVar("T")
@@ -30,7 +29,6 @@ DISABLED = Bypass(BypassReason.DISABLED, "caching is turned off")
 EDITING = Bypass(BypassReason.EDITING, "called while a pass, rewrite or other edit was running")
 
 _CLOSED, _INVALIDATED = EvictionCause.SCOPE_CLOSED, EvictionCause.INVALIDATED
-_DISABLED_BY_ENVIRONMENT = env_flag("IRCACHE_DISABLE")
 _NO_CONTEXT = object()
 _being_edited: list[int] = []  # A driver's callbacks may run on MLIR's own threads.
 
@@ -43,7 +41,7 @@ def locate(
     `ip` and `context` are what the call was given, if anything.
     """
     thread = local.thread
-    if thread.disabled or _DISABLED_BY_ENVIRONMENT:
+    if thread.disabled:
         return DISABLED
     if thread.editing:
         return EDITING
@@ -271,7 +269,7 @@ def disabled() -> Iterator[None]:
         thread.disabled -= 1
 
 
-_frame_hook = functools.partial(speedups.FrameHook, local, contexts, _left) if speedups else None
+_frame_hook = _accelerator.connect(_being_edited, _left)
 hooks = Hooks(Observer(push, _exited, _module_made, _edit, contexts, _frame_hook))
 hooks.install()
 gc.callbacks.append(_on_gc)

@@ -45,7 +45,7 @@ class Metrics:
             publish_call(CallEvent(self.name, "bypass", bypass.detail, bypass.reason))
 
     def absorb(self, other: "Metrics") -> None:
-        for name in ("hits", "misses", "size_evictions", "body_seconds"):
+        for name in ("hits", "misses", "size_evictions", "closed_evictions", "body_seconds"):
             total = getattr(self.counters, name) + getattr(other.counters, name)
             setattr(self.counters, name, total)
         self.bypasses.update(other.bypasses)
@@ -55,13 +55,16 @@ class Metrics:
     def stats(self, size: int, scopes: int) -> CacheStats:
         counters = self.counters
         with guard:
-            evictions = self.evictions + Counter({EvictionCause.SIZE: counters.size_evictions})
+            quiet = {
+                EvictionCause.SIZE: counters.size_evictions,
+                EvictionCause.SCOPE_CLOSED: counters.closed_evictions,
+            }
             return CacheStats(
                 self.name,
                 counters.hits,
                 counters.misses,
                 Counts(self.bypasses),
-                Counts(evictions),
+                Counts(self.evictions + Counter(quiet)),
                 size,
                 scopes,
                 counters.body_seconds,

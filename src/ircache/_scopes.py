@@ -1,6 +1,7 @@
 """Where entries live: the scopes, and each function's store in them.
 
 Only `_lifetimes` decides when they end. Making, emptying or closing a scope needs the guard.
+`_c/scopes.c` has twins of `PointScope.__init__`, `PointScope.close` and `Stores.open`.
 """
 
 import sys
@@ -11,11 +12,9 @@ from typing_extensions import override
 
 from . import _threads
 from ._guard import guard
-from ._metrics import listeners
 from ._mlir.binding import MODULE_OPS, Handle, address, ancestors, owner_of
 from ._records import EvictionCause, ScopeKind
 from ._stores import Store
-from ._table import speedups
 
 contexts: dict[int, "ContextScope"] = {}  # By `id`, the least recently left first.
 points: dict[int, "PointScope"] = {}  # By `id` of the InsertionPoint.
@@ -26,6 +25,7 @@ watched_modules: dict[int, weakref.ref[Handle]] = {}
 class Scope:
     """The process-wide scope, and the base of the others."""
 
+    __slots__ = ("closed", "context", "frees", "tenants")
     kind: ScopeKind = "process"
 
     def __init__(self, context: Handle | None) -> None:
@@ -36,8 +36,6 @@ class Scope:
         self.tenants: dict[weakref.ref[Stores], None] = {}
 
     def empty(self, cause: EvictionCause) -> None:
-        if speedups and not listeners:
-            guard.defer(speedups.leave_quietly(self, cause).clear)
         while self.tenants:  # `popitem` leaves no holes for the next edit to step over.
             if stores := self.tenants.popitem()[0]():
                 stores.leave(self, cause)
@@ -63,6 +61,7 @@ process = Scope(None)
 
 
 class ContextScope(Scope):
+    __slots__ = ("modules", "points")
     kind = "context"
 
     def __init__(self, context: Handle) -> None:
@@ -84,6 +83,7 @@ class ContextScope(Scope):
 class PointScope(Scope):
     """Holds its InsertionPoint, which holds the Module if its block is the module's body."""
 
+    __slots__ = ("_modules", "anchored", "ip", "is_loose", "parent")
     kind = "insertion_point"
 
     def __init__(self, parent: ContextScope, ip: Handle) -> None:
@@ -182,20 +182,22 @@ class ModuleScope(Scope):
 class Stores:
     """One function's stores. They close when it is dropped, and then `on_drop` is called."""
 
+    __slots__ = ("__weakref__", "_make", "_on_drop", "by_scope", "reference")
+
     def __init__(self, make: Callable[[ScopeKind], Store], on_drop: Callable[[], None]) -> None:
         self.by_scope: dict[Scope, Store] = {}
-        self.make = make
+        self._make = make
         self.reference = weakref.ref(self)
         self._on_drop = on_drop
 
     def open(self, scope: Scope) -> Store:
         """Takes no lock: the store is entered first, so it is either closed with the scope or
-        sees that the scope has closed. This and `leave` have twins in `_c/stores.c`."""
+        sees that the scope has closed."""
         if self.reference() is None:
             return self._out_of_reach(scope)
         store = self.by_scope.get(scope)
         if store is None:
-            store = self.by_scope.setdefault(scope, self.make(scope.kind))
+            store = self.by_scope.setdefault(scope, self._make(scope.kind))
             scope.tenants[self.reference] = None
             if scope.closed:
                 with guard:
@@ -207,7 +209,7 @@ class Stores:
 
         The collector clears weak references first, so no scope could end its entries.
         """
-        store = self.make(scope.kind)
+        store = self._make(scope.kind)
         store.closed = True
         return store
 

@@ -12,7 +12,7 @@ from ._keys import Key, Weak
 from ._metrics import Metrics, OnEvict, listeners, publish_evictions
 from ._records import Bypass, BypassReason, EvictionCause, ScopeKind
 from ._rules import rule_for
-from ._table import Entry, Table
+from ._table import Counters, Entry, Table
 
 if TYPE_CHECKING:
     import cachetools
@@ -29,6 +29,7 @@ class Terms(NamedTuple):
     metrics: Metrics
     on_evict: OnEvict | None
     maxsize: int | None
+    counters: Counters
 
 
 class Store(Table):
@@ -91,7 +92,7 @@ class Store(Table):
 
     def _report(self, entries: list[Entry], cause: EvictionCause) -> None:
         if entries:
-            metrics, on_evict, _ = self.terms
+            metrics, on_evict, *_ = self.terms
             metrics.evictions[cause] += len(entries)
             if on_evict or listeners:
                 event = (metrics.name, self.scope, cause, entries, on_evict)

@@ -26,12 +26,12 @@ speedups = _load_speedups()
 
 
 class Counters:
-    """The counts that hits and misses touch. Under the GIL, `+=` on a slot cannot be split."""
+    """The counts that the hot path touches. Under the GIL, `+=` on a slot cannot be split."""
 
-    __slots__ = ("body_seconds", "hits", "misses", "size_evictions")
+    __slots__ = ("body_seconds", "closed_evictions", "hits", "misses", "size_evictions")
 
     def __init__(self) -> None:
-        self.hits = self.misses = self.size_evictions = 0
+        self.hits = self.misses = self.size_evictions = self.closed_evictions = 0
         self.body_seconds = 0.0
 
 

@@ -5,7 +5,7 @@ import weakref
 from typing import TypeAlias
 
 from ._mlir.binding import Binding, Handle, bindings
-from ._table import speedups
+from ._table import env_flag, speedups
 
 # Replaced whenever a call might go to another store than before. Until then, a cached function
 # reuses the store that it last found.
@@ -23,12 +23,24 @@ advance()
 # block that opened before the hooks went in, which will also close unheard.
 Frame: TypeAlias = tuple[Handle | None, Binding, Handle]
 
+_DISABLED_BY_ENVIRONMENT = env_flag("IRCACHE_DISABLE")
+
 
 class Thread:
+    __slots__ = (
+        "__weakref__",
+        "disabled",
+        "editing",
+        "frames",
+        "listening",
+        "quiet",
+        "unwatched_context",
+    )
+
     def __init__(self) -> None:
         self.frames: list[Frame] = []
         self.unwatched_context: int | None = None
-        self.disabled = 0
+        self.disabled = int(_DISABLED_BY_ENVIRONMENT)
         self.editing = 0
         self.quiet = 0
         self.listening = False
@@ -71,7 +83,6 @@ def _thread_ended(reference: weakref.ref[Thread]) -> None:
 class _Local(threading.local):
     def __init__(self) -> None:
         self.thread = Thread()
-        self.frames = self.thread.frames
         _threads.add(weakref.ref(self.thread, _thread_ended))
 
 
@@ -80,7 +91,7 @@ local = _Local()
 
 def push(binding: Binding, handle: Handle) -> None:
     """Note an `__enter__`. This and `pop` have twins in `_c/frames.c`."""
-    frames, context = local.frames, binding.Context.current
+    frames, context = local.thread.frames, binding.Context.current
     if isinstance(handle, binding.InsertionPoint) or not (frames and frames[-1][2] is context):
         advance()
     frames.append((handle, binding, context))
@@ -91,7 +102,7 @@ def pop(binding: Binding, handle: Handle) -> Frame | None:
 
     As MLIR does, drop the binding's top frame, whichever that is.
     """
-    frames = local.frames
+    frames = local.thread.frames
     frame: Frame = None, binding, None
     for index in reversed(range(len(frames))):
         if frames[index][1] is binding:

@@ -1,10 +1,5 @@
-/* The base class of a decorated function: the common cases of `Cache.call`, and the module. */
+/* The base class of a decorated function: the common cases of `Cache.call`. */
 #include "speedups.h"
-
-PyObject *epoch;
-static PyObject *listeners; /* The list in _metrics.py. */
-static PyObject *guard;     /* The lock in _guard.py. */
-static PyObject *call_name, *finish_name, *stable_place_name, *is_held_name;
 
 /* Where one thread's calls go, until the epoch is replaced. */
 typedef struct {
@@ -22,7 +17,7 @@ typedef struct {
     vectorcallfunc vectorcall;
     PyObject *cache;
     /* Set by attach(). Without it, every call goes to Python. */
-    PyObject *function, *stores;
+    PyObject *function, *stores, *terms;
     Counters *counters;
     KeyOptions options;
     Py_ssize_t maxsize; /* Negative for no bound. */
@@ -73,11 +68,33 @@ static Place copy_place(Place place) {
     return place;
 }
 
-/* NO for a call that came in the middle of a change. Runs no Python code. */
-static int is_outside_guard(void) {
-    PyObject *is_held = PyObject_CallMethodNoArgs(guard, is_held_name);
-    Py_XDECREF(is_held);
-    return is_held ? is_held == Py_False : ERROR;
+/* Sets the place's scopes, which the caller then owns, and its room. */
+static int ask_for_place(Callable *self, Place *place) {
+    PyObject *found = PyObject_CallMethodNoArgs(self->cache, names.stable_place), *context;
+    int holds_values, status = !found ? ERROR : found != Py_None;
+    if (status == YES &&
+        !PyArg_ParseTuple(found, "O!Op", &PyTuple_Type, &place->scopes, &context, &holds_values)) {
+        status = ERROR;
+    }
+    if (status == YES) {
+        Py_INCREF(place->scopes);
+        place->room = (Room){context, holds_values};
+    }
+    Py_XDECREF(found);
+    return status;
+}
+
+/* The same without Python, inside a `with InsertionPoint`. */
+static int find_usual_place(Place *place) {
+    PyObject *point;
+    int status = find_point(&point);
+    if (status != YES) return status;
+    place->room = (Room){SLOT(point, SCOPE_CONTEXT), true};
+    PyObject *frees = Py_NewRef(SLOT(point, SCOPE_FREES));
+    place->scopes = PyTuple_Pack(3, point, point, frees);
+    Py_DECREF(frees);
+    Py_DECREF(point);
+    return place->scopes ? YES : ERROR;
 }
 
 /* On YES, the caller owns `place`. */
@@ -87,24 +104,16 @@ static int find_place(Callable *self, Place *place) {
         if (status == YES) *place = copy_place(usual_place);
         return status;
     }
-    PyObject *when = Py_NewRef(PyList_GET_ITEM(epoch, 0)), *scopes, *context;
-    PyObject *found = PyObject_CallMethodNoArgs(self->cache, stable_place_name);
-    int holds_values, status = !found ? ERROR : found != Py_None;
-    if (status == YES &&
-        !PyArg_ParseTuple(found, "O!Op", &PyTuple_Type, &scopes, &context, &holds_values)) {
-        status = ERROR;
+    *place = (Place){Py_NewRef(PyList_GET_ITEM(epoch, 0)), PyThread_get_thread_ident()};
+    int status = self->is_usual ? find_usual_place(place) : NO;
+    if (status == NO) status = ask_for_place(self, place);
+    if (status != YES) {
+        Py_DECREF(place->when);
+    } else if (self->is_usual) {
+        Place old = usual_place;
+        usual_place = copy_place(*place);
+        release_place(old);
     }
-    if (status == YES) {
-        Room room = {context, holds_values};
-        *place = copy_place((Place){when, PyThread_get_thread_ident(), scopes, room});
-        if (self->is_usual) {
-            Place old = usual_place;
-            usual_place = copy_place(*place);
-            release_place(old);
-        }
-    }
-    Py_XDECREF(found);
-    Py_DECREF(when);
     return status;
 }
 
@@ -112,7 +121,7 @@ static int find_site(Callable *self) {
     Place place;
     int status = find_place(self, &place);
     if (status != YES) return status;
-    PyObject *store = stores_open(self->stores, PyTuple_GET_ITEM(place.scopes, 1));
+    PyObject *store = open_store(self->stores, self->terms, PyTuple_GET_ITEM(place.scopes, 1));
     if (!store) {
         release_place(place);
         return ERROR;
@@ -208,7 +217,7 @@ static int keep(Callable *self, Call call, Miss *miss) {
     if (status == YES) status = is_outside_guard();
     if (status != YES) return status;
 
-    if (table->closed || PyList_GET_SIZE(listeners) || has_rival(table, entry)) return NO;
+    if (table->closed || PyList_GET_SIZE(shared.listeners) || has_rival(table, entry)) return NO;
     if (table_add(table, entry) == ERROR) return ERROR;
     table->keyed_on_ir |= miss->holds_ir;
     self->counters->misses++;
@@ -231,7 +240,7 @@ static PyObject *run_miss(Callable *self, Call call, Miss *miss) {
     if (status == ERROR) self->counters->misses++;
     if (status == NO) {
         PyObject *stack[6] = {self->cache, miss->scopes, (PyObject *)miss->table, (PyObject *)entry};
-        PyObject *finished = ask_python(finish_name, stack, 6, call);
+        PyObject *finished = ask_python(names.finish, stack, 6, call);
         status = finished ? YES : ERROR;
         Py_XDECREF(finished);
     }
@@ -246,7 +255,7 @@ static PyObject *Callable_call(Callable *self, PyObject *const *args, size_t nar
                                PyObject *kwnames) {
     Call call = {args, nargsf, kwnames};
     if (!self->cache) return PyErr_Format(PyExc_TypeError, "this function has no cache");
-    if (self->function && !PyList_GET_SIZE(listeners)) {
+    if (self->function && !PyList_GET_SIZE(shared.listeners)) {
         PyObject *result = NULL;
         Miss miss;
         int status = look_up(self, call, &result, &miss);
@@ -254,7 +263,7 @@ static PyObject *Callable_call(Callable *self, PyObject *const *args, size_t nar
         if (status == YES) return run_miss(self, call, &miss);
     }
     PyObject *stack[3] = {self->cache};
-    return ask_python(call_name, stack, 3, call);
+    return ask_python(names.call, stack, 3, call);
 }
 
 PyObject *bind_method(PyObject *self, PyObject *instance, PyObject *owner) {
@@ -272,6 +281,7 @@ static int Callable_traverse(Callable *self, visitproc visit, void *arg) {
     Py_VISIT(self->function);
     Py_VISIT(self->options.ignored_names);
     Py_VISIT(self->stores);
+    Py_VISIT(self->terms);
     Py_VISIT(self->place.scopes);
     Py_VISIT(self->table);
     return 0;
@@ -283,6 +293,7 @@ static int Callable_clear(Callable *self) {
     Py_CLEAR(self->place.scopes);
     Py_CLEAR(self->table);
     Py_CLEAR(self->stores);
+    Py_CLEAR(self->terms);
     Py_CLEAR(self->cache);
     Py_CLEAR(self->counters);
     Py_CLEAR(self->options.ignored_names);
@@ -295,7 +306,7 @@ static void Callable_dealloc(Callable *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyTypeObject CallableType = {
+PyTypeObject CallableType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "ircache._speedups.Callable",
     .tp_basicsize = sizeof(Callable),
@@ -310,75 +321,33 @@ static PyTypeObject CallableType = {
     .tp_members = (PyMemberDef[]){{"_cache", T_OBJECT_EX, offsetof(Callable, cache)}, {NULL}},
 };
 
-/* ---- The module. ---- */
-
-static PyObject *configure(PyObject *module, PyObject *args) {
+PyObject *callable_adopt(PyObject *module, PyObject *args) {
     PyTypeObject *subclass;
-    PyObject *rule_for, *keyword, *state, *listeners_, *guard_;
-    if (!PyArg_ParseTuple(args, "O!OOOO!O", &PyType_Type, &subclass, &rule_for, &keyword, &state,
-                          &PyList_Type, &listeners_, &guard_)) {
-        return NULL;
-    }
+    if (!PyArg_ParseTuple(args, "O!", &PyType_Type, &subclass)) return NULL;
     subclass->tp_flags |= METHOD_FLAGS; /* A class statement does not pass these on. */
-    Py_XSETREF(listeners, Py_NewRef(listeners_));
-    Py_XSETREF(guard, Py_NewRef(guard_));
-    key_configure(rule_for, keyword, state);
-    key_forget_rules();
     Py_RETURN_NONE;
 }
 
-static PyObject *attach(PyObject *module, PyObject *args) {
+PyObject *callable_attach(PyObject *module, PyObject *args) {
     Callable *self;
-    PyObject *function, *counters, *stores, *ignored_names;
+    PyObject *function, *counters, *stores, *terms, *ignored_names;
     unsigned long long ignored_positions;
     Py_ssize_t maxsize, long_text;
     int typed, can_evict, is_usual;
-    if (!PyArg_ParseTuple(args, "O!OO!OO!Knnppp", &CallableType, &self, &function, &CountersType,
-                          &counters, &stores, &PyTuple_Type, &ignored_names, &ignored_positions,
-                          &maxsize, &long_text, &typed, &can_evict, &is_usual)) {
+    if (!PyArg_ParseTuple(args, "O!OO!OO!O!Knnppp", &CallableType, &self, &function, &CountersType,
+                          &counters, &stores, &PyTuple_Type, &terms, &PyTuple_Type, &ignored_names,
+                          &ignored_positions, &maxsize, &long_text, &typed, &can_evict,
+                          &is_usual)) {
         return NULL;
     }
     if (self->function) return PyErr_Format(PyExc_TypeError, "this function is attached already");
     self->function = Py_NewRef(function);
     self->stores = Py_NewRef(stores);
+    self->terms = Py_NewRef(terms);
     self->counters = (Counters *)Py_NewRef(counters);
     self->options = (KeyOptions){Py_NewRef(ignored_names), ignored_positions, long_text, typed};
     self->maxsize = maxsize;
     self->can_evict = can_evict;
     self->is_usual = is_usual;
     Py_RETURN_NONE;
-}
-
-static PyObject *forget_rules(PyObject *module, PyObject *unused) {
-    key_forget_rules();
-    Py_RETURN_NONE;
-}
-
-static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT,
-    .m_name = "ircache._speedups",
-    .m_size = -1,
-    .m_methods = (PyMethodDef[]){
-        {"configure", configure, METH_VARARGS},
-        {"attach", attach, METH_VARARGS},
-        {"leave_quietly", stores_leave_quietly, METH_VARARGS},
-        {"forget_rules", forget_rules, METH_NOARGS},
-        {NULL},
-    },
-};
-
-PyMODINIT_FUNC PyInit__speedups(void) {
-    PyObject *module = PyModule_Create(&definition);
-    if (!module || stores_init() == ERROR || !(epoch = Py_BuildValue("[O]", Py_None)) ||
-        PyModule_AddObjectRef(module, "epoch", epoch) < 0 ||
-        !(call_name = PyUnicode_InternFromString("call")) ||
-        !(finish_name = PyUnicode_InternFromString("finish")) ||
-        !(stable_place_name = PyUnicode_InternFromString("stable_place")) ||
-        !(is_held_name = PyUnicode_InternFromString("is_held")) ||
-        PyModule_AddType(module, &CountersType) < 0 || PyModule_AddType(module, &EntryType) < 0 ||
-        PyModule_AddType(module, &TableType) < 0 || PyModule_AddType(module, &CallableType) < 0 ||
-        PyModule_AddType(module, &FrameHookType) < 0) {
-        Py_CLEAR(module);
-    }
-    return module;
 }

@@ -6,48 +6,70 @@
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *dict;
-    PyObject *original, *binding, *context_class, *local, *contexts, *on_left;
+    PyObject *dict, *original, *binding;
     int is_point, is_exit;
 } FrameHook;
 
-static PyObject *frames_name, *current_name;
-
-static int advance(void) {
-    PyObject *token = PyObject_CallNoArgs((PyObject *)&PyBaseObject_Type);
-    return token ? PyList_SetItem(epoch, 0, token) : ERROR;
+int advance(void) {
+    PyObject *token = PyObject_New(PyObject, &PyBaseObject_Type);
+    return token && PyList_SetItem(epoch, 0, token) == 0 ? YES : ERROR;
 }
 
-/* Whether a frame for `context`, on top of `frames`, changes nothing. */
-static bool is_idle_frame(FrameHook *self, PyObject *frames, PyObject *context) {
+/* `local.thread`, which is slow to get. No two thread states ever have the same ID. */
+PyObject *this_thread(void) {
+    static uint64_t last_id;
+    uint64_t id = PyThreadState_GetID(PyThreadState_Get());
+    PyObject *thread = shared.last_thread && id == last_id ? referent(shared.last_thread) : NULL;
+    if (thread) return Py_NewRef(thread);
+    thread = PyObject_GetAttr(shared.local, names.thread);
+    PyObject *reference = thread ? PyWeakref_NewRef(thread, NULL) : NULL;
+    if (!reference) Py_CLEAR(thread);
+    last_id = id;
+    Py_XSETREF(shared.last_thread, reference);
+    return thread;
+}
+
+static bool is_inside(PyObject *frames, PyObject *context) {
     Py_ssize_t count = PyList_GET_SIZE(frames);
-    return !self->is_point && count > 0 &&
-           PyTuple_GET_ITEM(PyList_GET_ITEM(frames, count - 1), 2) == context;
+    return count > 0 && FRAME_CONTEXT(PyList_GET_ITEM(frames, count - 1)) == context;
+}
+
+static bool has_entered(PyObject *frames, PyObject *handle) {
+    Py_ssize_t i = PyList_GET_SIZE(frames) - 1;
+    while (i >= 0 && FRAME_HANDLE(PyList_GET_ITEM(frames, i)) != handle) i--;
+    return i >= 0;
 }
 
 static int push(FrameHook *self, PyObject *frames, PyObject *handle) {
-    PyObject *context = PyObject_GetAttr(self->context_class, current_name);
+    PyObject *context = PyObject_GetAttr(SLOT(self->binding, BINDING_CONTEXT), names.current);
     PyObject *frame = context ? PyTuple_Pack(3, handle, self->binding, context) : NULL;
-    bool failed = !frame || (!is_idle_frame(self, frames, context) && advance()) ||
-                  PyList_Append(frames, frame);
+    int status = !frame ? ERROR : self->is_point || !is_inside(frames, context) ? advance() : YES;
+    if (status == YES && PyList_Append(frames, frame) < 0) status = ERROR;
     Py_XDECREF(frame);
     Py_XDECREF(context);
-    return failed ? ERROR : YES;
+    return status;
+}
+
+/* As `_left` in _lifetimes.py, which is called for all but the plain end of an insertion point. */
+static int leave(FrameHook *self, PyObject *frames, PyObject *handle, PyObject *context) {
+    int status = self->is_point && !has_entered(frames, handle) ? close_point(handle) : YES;
+    if (status == ERROR || (status == YES && is_inside(frames, context))) return status;
+    PyObject *done = PyObject_CallFunctionObjArgs(shared.left, handle, context, NULL);
+    Py_XDECREF(done);
+    return done ? YES : ERROR;
 }
 
 /* As `_exited` in _lifetimes.py. */
 static int pop(FrameHook *self, PyObject *frames, PyObject *handle) {
     Py_ssize_t top = PyList_GET_SIZE(frames) - 1;
-    while (top >= 0 && PyTuple_GET_ITEM(PyList_GET_ITEM(frames, top), 1) != self->binding) top--;
+    while (top >= 0 && FRAME_BINDING(PyList_GET_ITEM(frames, top)) != self->binding) top--;
     PyObject *frame = top < 0 ? NULL : Py_NewRef(PyList_GET_ITEM(frames, top));
-    PyObject *context = frame ? PyTuple_GET_ITEM(frame, 2) : Py_None;
+    PyObject *context = frame ? FRAME_CONTEXT(frame) : Py_None;
     int status = frame && PyList_SetSlice(frames, top, top + 1, NULL) ? ERROR : YES;
-    if (status == YES && !(frame && is_idle_frame(self, frames, context))) {
-        if (advance()) status = ERROR;
-        if (status == YES && PyDict_GET_SIZE(self->contexts)) {
-            PyObject *done = PyObject_CallFunctionObjArgs(self->on_left, handle, context, NULL);
-            status = done ? YES : ERROR;
-            Py_XDECREF(done);
+    if (status == YES && (self->is_point || !frame || !is_inside(frames, context))) {
+        status = advance();
+        if (status == YES && PyDict_GET_SIZE(shared.contexts)) {
+            status = leave(self, frames, handle, context);
         }
     }
     Py_XDECREF(frame);
@@ -58,30 +80,23 @@ static PyObject *FrameHook_call(FrameHook *self, PyObject *const *args, size_t n
                                 PyObject *kwnames) {
     PyObject *result = PyObject_Vectorcall(self->original, args, nargsf, kwnames);
     if (!result || PyVectorcall_NARGS(nargsf) == 0) return result;
-    PyObject *frames = PyObject_GetAttr(self->local, frames_name);
-    if (!frames || (self->is_exit ? pop : push)(self, frames, args[0]) == ERROR) Py_CLEAR(result);
-    Py_XDECREF(frames);
+    PyObject *thread = this_thread();
+    if (!thread || (self->is_exit ? pop : push)(self, SLOT(thread, THREAD_FRAMES), args[0]) < 0) {
+        Py_CLEAR(result);
+    }
+    Py_XDECREF(thread);
     return result;
 }
 
 static PyObject *FrameHook_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *original, *binding, *context_class, *local, *contexts, *on_left;
+    PyObject *original, *binding;
     int is_point, is_exit;
-    if (!PyArg_ParseTuple(args, "OO!OOOOpp", &local, &PyDict_Type, &contexts, &on_left, &original,
-                          &binding, &context_class, &is_point, &is_exit) ||
-        !(frames_name || (frames_name = PyUnicode_InternFromString("frames"))) ||
-        !(current_name || (current_name = PyUnicode_InternFromString("current")))) {
-        return NULL;
-    }
+    if (!PyArg_ParseTuple(args, "OOpp", &original, &binding, &is_point, &is_exit)) return NULL;
     FrameHook *self = (FrameHook *)type->tp_alloc(type, 0);
     if (self) {
         self->vectorcall = (vectorcallfunc)FrameHook_call;
         self->original = Py_NewRef(original);
         self->binding = Py_NewRef(binding);
-        self->context_class = Py_NewRef(context_class);
-        self->local = Py_NewRef(local);
-        self->contexts = Py_NewRef(contexts);
-        self->on_left = Py_NewRef(on_left);
         self->is_point = is_point;
         self->is_exit = is_exit;
     }
@@ -93,10 +108,6 @@ static int FrameHook_traverse(FrameHook *self, visitproc visit, void *arg) {
     Py_VISIT(self->dict);
     Py_VISIT(self->original);
     Py_VISIT(self->binding);
-    Py_VISIT(self->context_class);
-    Py_VISIT(self->local);
-    Py_VISIT(self->contexts);
-    Py_VISIT(self->on_left);
     return 0;
 }
 

@@ -9,14 +9,6 @@ enum { NO_ROLE = 0, UNIQUED = 1, CONTEXT = 3, VALUE = 5, IR_PART = 7 };
 
 enum { MAX_DEPTH = 16, MAX_RESULT_PARTS = 64, PLAN_SLOTS = 1024 };
 
-static PyObject *rule_for, *keyword_tag, *state_tag;
-
-void key_configure(PyObject *rule_for_, PyObject *keyword, PyObject *state) {
-    Py_XSETREF(rule_for, Py_NewRef(rule_for_));
-    Py_XSETREF(keyword_tag, Py_NewRef(keyword));
-    Py_XSETREF(state_tag, Py_NewRef(state));
-}
-
 /* ---- Rules ---- */
 
 /* A Rule, unpacked. It is good until the next call into Python. */
@@ -60,7 +52,7 @@ static int number_field(PyObject *rule, const char *name) {
 
 static Plan *make_plan(PyTypeObject *type) {
     if (plan_count >= PLAN_SLOTS / 2) key_forget_rules();
-    PyObject *rule = PyObject_CallOneArg(rule_for, (PyObject *)type);
+    PyObject *rule = PyObject_CallOneArg(shared.rule_for, (PyObject *)type);
     if (!rule) return NULL;
     PyObject *shared_tag = field(rule, "typed_tag");
     Plan plan = {
@@ -92,13 +84,6 @@ static Plan *make_plan(PyTypeObject *type) {
 static inline Plan *plan_for(PyObject *object) {
     Plan *plan = plan_slot(Py_TYPE(object));
     return plan->type ? plan : make_plan(Py_TYPE(object));
-}
-
-/* After a failed step. Python will meet an ordinary exception again, and make it a bypass. */
-static int give_up(void) {
-    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return ERROR;
-    PyErr_Clear();
-    return NO;
 }
 
 static PyObject *call_borrowed(PyObject *function, PyObject *const *args, size_t nargs) {
@@ -154,7 +139,7 @@ static int add_state(Key *key, PyObject *object, int depth) {
     PyObject *state = PyObject_GenericGetDict(object, NULL), *name, *value;
     if (!state) return give_up();
     Py_ssize_t position = 0, left = PyDict_GET_SIZE(state);
-    int status = depth < MAX_DEPTH ? push(key, state_tag, NULL, 2 * left, NULL) : NO;
+    int status = depth < MAX_DEPTH ? push(key, shared.state_tag, NULL, 2 * left, NULL) : NO;
     for (; status == YES && PyDict_Next(state, &position, &name, &value); left--) {
         Py_INCREF(name);
         Py_INCREF(value);
@@ -216,7 +201,7 @@ static inline int add_argument(Key *key, PyObject *name, PyObject *object, bool 
     if (!plan) return give_up();
     if (plan->role == CONTEXT || plan->role == IR_PART) return NO; /* It may choose the scope. */
     if (is_ignored) return YES;
-    if (name && push(key, keyword_tag, name, 0, NULL) == NO) return NO;
+    if (name && push(key, shared.keyword_tag, name, 0, NULL) == NO) return NO;
     return add_planned(key, plan, object, 0);
 }
 

@@ -10,20 +10,95 @@
 #include <stdint.h>
 #include <structmember.h>
 
-/* ---- call.c and frames.c ---- */
+enum { ERROR = -1, NO = 0, YES = 1 }; /* NO leaves the decision to Python. */
+
+/* After a failed step. Python will meet an ordinary exception again, and deal with it. */
+static inline int give_up(void) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return ERROR;
+    PyErr_Clear();
+    return NO;
+}
+
+/* Borrowed, or NULL once it is dead. */
+static inline PyObject *referent(PyObject *reference) {
+#if PY_VERSION_HEX >= 0x030D0000
+    PyObject *object;
+    if (PyWeakref_GetRef(reference, &object) > 0) Py_DECREF(object);
+    return object;
+#else
+    PyObject *object = PyWeakref_GET_OBJECT(reference);
+    return object == Py_None ? NULL : object;
+#endif
+}
+
+/* ---- module.c ---- */
+
+extern PyObject *epoch; /* A list of one token: see _threads.py. */
+
+typedef struct {
+    PyObject *call, *current, *finish, *is_held, *kind, *open, *stable_place, *thread;
+} Names;
+extern Names names;
+
+/* What _lifetimes.py lends. */
+typedef struct {
+    PyObject *being_edited, *contexts, *guard, *left, *listeners, *local, *points;
+    PyObject *rule_for, *keyword_tag, *state_tag;
+    PyTypeObject *point_class, *store_class;
+    PyObject *last_thread; /* A weak reference, kept by `this_thread`. */
+} Shared;
+extern Shared shared;
+
+/* Slots of Python classes. Between two ops the processor's caches go cold, and then looking an
+ * attribute up by name costs more than the work it is for. */
+enum {
+    BINDING_CONTEXT, BINDING_INSERTION_POINT,
+    CONTEXT_POINTS,
+    GUARD_DEPTH,
+    POINT_ANCHORED, POINT_IP, POINT_IS_LOOSE, POINT_MODULES, POINT_PARENT,
+    SCOPE_CLOSED, SCOPE_CONTEXT, SCOPE_FREES, SCOPE_TENANTS,
+    STORES_BY_SCOPE, STORES_REFERENCE,
+    THREAD_DISABLED, THREAD_EDITING, THREAD_FRAMES,
+    SLOT_COUNT
+};
+extern Py_ssize_t slot_offsets[SLOT_COUNT];
+
+#define SLOT(object, slot) (*(PyObject **)((char *)(object) + slot_offsets[slot]))
+
+/* ---- call.c ---- */
 
 #define METHOD_FLAGS (Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR)
 
-extern PyObject *epoch; /* A list of one token: see _threads.py. */
-extern PyTypeObject FrameHookType;
+extern PyTypeObject CallableType;
 
 PyObject *bind_method(PyObject *self, PyObject *instance, PyObject *owner);
+PyObject *callable_adopt(PyObject *module, PyObject *args);
+PyObject *callable_attach(PyObject *module, PyObject *args);
+
+/* ---- frames.c ---- */
+
+/* As `Frame` in _threads.py. */
+#define FRAME_HANDLE(frame) PyTuple_GET_ITEM(frame, 0)
+#define FRAME_BINDING(frame) PyTuple_GET_ITEM(frame, 1)
+#define FRAME_CONTEXT(frame) PyTuple_GET_ITEM(frame, 2)
+
+extern PyTypeObject FrameHookType;
+
+int advance(void);
+PyObject *this_thread(void);
+
+/* ---- scopes.c ---- */
+
+int is_outside_guard(void);
+int find_point(PyObject **point);
+PyObject *open_store(PyObject *stores, PyObject *terms, PyObject *scope);
+int close_point(PyObject *ip);
 
 /* ---- table.c: the twins of _table.py ---- */
 
 typedef struct {
     PyObject_HEAD
-    Py_ssize_t hits, misses, size_evictions;
+    Py_ssize_t hits, misses, size_evictions, closed_evictions;
     double body_seconds;
 } Counters;
 
@@ -70,15 +145,8 @@ static inline Py_uhash_t hash_token(Py_uhash_t hash, PyObject *tag, Py_hash_t pa
     return (Py_uhash_t)(mixed ^ (mixed >> 32));
 }
 
-/* ---- stores.c ---- */
-
-int stores_init(void);
-PyObject *stores_open(PyObject *stores, PyObject *scope);
-PyObject *stores_leave_quietly(PyObject *module, PyObject *args);
-
 /* ---- key.c: the common cases of _keys.py and _admission.py ---- */
 
-enum { ERROR = -1, NO = 0, YES = 1 }; /* NO leaves the decision to Python. */
 enum { MAX_TOKENS = 128 };
 
 typedef struct {
@@ -109,7 +177,6 @@ typedef struct {
     bool holds_values;
 } Room;
 
-void key_configure(PyObject *rule_for, PyObject *keyword, PyObject *state);
 void key_forget_rules(void);
 int key_build(Key *key, const KeyOptions *options, PyObject *const *args, Py_ssize_t nargs,
               PyObject *kwnames);

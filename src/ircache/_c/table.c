@@ -22,6 +22,7 @@ PyTypeObject CountersType = {
         {"hits", T_PYSSIZET, offsetof(Counters, hits)},
         {"misses", T_PYSSIZET, offsetof(Counters, misses)},
         {"size_evictions", T_PYSSIZET, offsetof(Counters, size_evictions)},
+        {"closed_evictions", T_PYSSIZET, offsetof(Counters, closed_evictions)},
         {"body_seconds", T_DOUBLE, offsetof(Counters, body_seconds)},
         {NULL},
     },

@@ -61,6 +61,8 @@ class HandleClass(NamedTuple):
 class Binding:
     """Stands for one native `ir` module."""
 
+    __slots__ = ("Context", "InsertionPoint", "_is_pybind11", "ir")
+
     def __init__(self, ir: ModuleType) -> None:
         self.ir: Any = ir
         # The native class. `ir.Context` becomes a Python subclass of it as the package loads.

@@ -35,7 +35,7 @@ class Observer(NamedTuple):
     # Empty while no context has entries.
     contexts: Sized
     # Makes a quicker wrapper that does the work of `entered` or `exited`, if there is one.
-    frame_hook: Callable[[Any, Binding, Any, bool, bool], Any] | None
+    frame_hook: Callable[[Any, Binding, bool, bool], Any] | None
 
 
 # The names below start with the last part of a native module's name.
@@ -154,8 +154,7 @@ class Hooks:
     def _frame(self, binding: Binding, path: str, method: str, original: _Function) -> Any:
         observer, is_exit = self._observer, method == "__exit__"
         if observer.frame_hook:
-            is_point = path == "ir.InsertionPoint"
-            return observer.frame_hook(original, binding, binding.Context, is_point, is_exit)
+            return observer.frame_hook(original, binding, path == "ir.InsertionPoint", is_exit)
         report = observer.exited if is_exit else observer.entered
 
         def frame_method(self: Handle, /, *args: Any, **kwargs: Any) -> Any:
