@@ -98,6 +98,10 @@ UNLIKE = [
     ((1, 2), [1, 2]),
     ((1, 2), Pair(1, 2)),
     (((1,), 2), ((1, 2),)),
+    ((4, (1,)), (4, (True,))),
+    ((4, (1,)), (4, (1.0,))),
+    ((4, (1, 2)), (4, Pair(1, 2))),
+    ((4, (-1,)), (4, (-2,))),
     ({1: 0, 2: 0}, {2: 0, 1: 0}),
     ({1}, {True}),
     (frozenset([0.0]), frozenset([-0.0])),
@@ -439,6 +443,24 @@ def test_shared_substructure_is_not_exponential(module):
     assert not shares(tower((one, 0.0)), tower((one, -0.0)))
     assert not shares(tower(one), tower(constant(1)))
     assert lru_cache_ir(lambda: tower(1))()
+
+
+@pytest.mark.parametrize("size", range(28, 36))
+def test_shapes_on_either_side_of_the_size_of_a_token(size):
+    def shape(last):
+        return (0, (*range(size), (last,)))
+
+    cached = lru_cache_ir(lambda x: Thing())
+    first = cached(shape(1))
+    assert cached(shape(1)) is first and cached.cache_explain(shape(1)).outcome == "hit"
+    assert cached(shape(True)) is not first
+    assert shares(shape(1), shape(1.0), typed=False)
+
+
+def test_a_shape_is_described_as_written():
+    cached = lru_cache_ir(lambda x: 0)
+    cached((4, (), (10**5000,)))
+    assert [entry.key for entry in cached.cache_entries()] == ["((4, (), (<16,610-bit int>,)))"]
 
 
 def test_how_a_structure_is_shared_does_not_count():

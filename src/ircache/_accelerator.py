@@ -6,7 +6,7 @@ from typing import Any
 from ._guard import Guard, guard
 from ._metrics import listeners
 from ._mlir.binding import Binding, Handle
-from ._rules import KEYWORD, STATE, rule_for
+from ._rules import KEYWORD, SHAPE, STATE, rule_for
 from ._scopes import ContextScope, PointScope, Scope, Stores, contexts, points
 from ._stores import Store
 from ._table import speedups
@@ -30,6 +30,7 @@ def connect(being_edited: list[int], left: Callable[[Handle, Handle], None]) -> 
             "local": local,
             "points": points,
             "rule_for": rule_for,
+            "SHAPE": SHAPE,
             "STATE": STATE,
         }
     )

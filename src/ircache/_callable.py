@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from ._cache import Cache
 from ._hashers import LONG_TEXT
-from ._keys import ATOM, FLOAT, HANDLE, IDENTITY, WRAPPER, float_token
+from ._keys import ATOM, FLOAT, HANDLE, IDENTITY, WRAPPER, float_token, is_shape
 from ._metrics import listeners
-from ._rules import KEYWORD, STATE, Rule, rule_for, rules
+from ._rules import KEYWORD, SHAPE, STATE, Rule, rule_for, rules
 from ._stores import Store
 from ._table import speedups
 from ._threads import epoch
@@ -35,12 +35,16 @@ class Callable:
         if self._is_quick and site and when is epoch[0] and thread == get_ident() and not listeners:
             tokens: list[Any] = []
             objects: list[Any] = []
-            if _add(args, tokens, objects) and (
-                not kwargs or _add_named(KEYWORD, kwargs, tokens, objects)
-            ):
-                store = site.store  # As `Store.get`, without its three calls.
+            if _add(args, tokens, objects) and (not kwargs or _add_named(kwargs, tokens, objects)):
+                store = site.store  # As `Store.get`, without its calls.
                 for entry in store.by_tokens.get(tuple(tokens), ()):
-                    if not objects or _confirm(objects, entry.objects):
+                    index = 0
+                    for new in objects:
+                        old = entry.objects[index]
+                        if new is not old and rule_for(type(new)).equal(old, new) is not True:
+                            break
+                        index += 1  # noqa: SIM113 (quicker than enumerate)
+                    else:
                         try:
                             store.order.move_to_end(entry)
                         except KeyError:  # It has just left.
@@ -61,28 +65,35 @@ def _add(items: Iterable[Any], tokens: list[Any], objects: list[Any]) -> bool:
         if cls is int:
             tokens.append(_INT)
             tokens.append(item)
-        elif cls is tuple:
-            tokens.append(_TUPLE)
-            tokens.append(len(item))
-            if len(tokens) > _MAX_TOKENS or not _add(item, tokens, objects):
-                return False
         elif cls is str:
             tokens.append(_STR)
             tokens.append(item)
+        elif cls is tuple and is_shape(item):
+            tokens.append(SHAPE)
+            tokens.append(item)
+        elif cls is tuple:
+            tokens += (_TUPLE, len(item))
+            if len(tokens) > _MAX_TOKENS or not _add(item, tokens, objects):
+                return False
         elif (rule := rules.get(id(cls))) is None:
             return False
         elif (kind := rule.kind) is HANDLE or kind is WRAPPER:
             try:
-                tokens += (rule.typed_tag or rule, rule.hash(item))
+                number = rule.hash(item)
             except RuntimeError:  # A handle that the binding has disowned.
                 return False
+            tokens.append(rule.typed_tag or rule)
+            tokens.append(number)
             objects.append(item)
             if kind is WRAPPER:
-                tokens += (STATE, 2 * len(state := item.__dict__))
-                if len(tokens) > _MAX_TOKENS or not _add_named(_STR, state, tokens, objects):
+                state = item.__dict__
+                tokens.append(STATE)
+                tokens.append(2 * len(state))
+                if len(tokens) > _MAX_TOKENS or not _add_named(state, tokens, objects, _STR):
                     return False
         elif kind is IDENTITY and not rule.role:  # A Context may choose the scope.
-            tokens += (rule, id(item))
+            tokens.append(rule)
+            tokens.append(id(item))
             objects.append(item)
         elif kind is ATOM:
             tokens += (rule, item)
@@ -93,28 +104,24 @@ def _add(items: Iterable[Any], tokens: list[Any], objects: list[Any]) -> bool:
     return True
 
 
-def _add_named(tag: Rule, items: dict[str, Any], tokens: list[Any], objects: list[Any]) -> bool:
+def _add_named(
+    items: dict[str, Any], tokens: list[Any], objects: list[Any], tag: Rule = KEYWORD
+) -> bool:
     """Add keywords, or a wrapper's attributes. Most are None or flags."""
-    for name, item in items.items():
+    for name in items:
         if type(name) is not str:
             return False
+        item = items[name]
+        tokens.append(tag)
+        tokens.append(name)
         if item is None:
-            tokens += (tag, name, _NONE, None)
-        elif type(item) is bool:
-            tokens += (tag, name, _BOOL, item)
-        else:
-            tokens += (tag, name)
-            if not _add((item,), tokens, objects):
-                return False
-    return True
-
-
-def _confirm(mine: list[Any], theirs: tuple[Any, ...]) -> bool:
-    index = 0
-    for obj in mine:
-        if obj is not theirs[index] and rule_for(type(obj)).equal(theirs[index], obj) is not True:
+            tokens.append(_NONE)
+            tokens.append(None)
+        elif item is True or item is False:
+            tokens.append(_BOOL)
+            tokens.append(item)
+        elif not _add((item,), tokens, objects):
             return False
-        index += 1  # noqa: SIM113 (quicker than enumerate)
     return True
 
 

@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from ._keys import Weak
-from ._rules import KEYWORD, SHARED, Kind, Rule
+from ._rules import KEYWORD, SHAPE, SHARED, Kind, Rule
 
 _KEY_WIDTH = 120
 _TEXT_WIDTH = 24
@@ -60,6 +60,8 @@ class _Reader:
         self.at += 2
         if tag is SHARED:
             return "<large container>"
+        if tag is SHAPE:
+            return _shape(payload)
         if tag.kind is Kind.TEXT:
             return _text(payload)
         if tag.kind in (Kind.ATOM, Kind.FLOAT):
@@ -88,10 +90,14 @@ def _number(payload: Any) -> str:
     return repr(payload)
 
 
+def _shape(part: Any) -> str:
+    return _container(SHAPE, list(map(_shape, part))) if type(part) is tuple else _number(part)
+
+
 def _container(tag: Rule, parts: list[str]) -> str:
     if tag.is_named:
         parts = [f"{name}: {value}" for name, value in zip(parts[::2], parts[1::2], strict=True)]
-    inside = ", ".join(parts) + ("," if tag.kind is Kind.TUPLE and len(parts) == 1 else "")
+    inside = ", ".join(parts) + ("," if tag.name == "tuple" and len(parts) == 1 else "")
     brackets = _BRACKETS.get(tag.name) or f"{tag.name}()"
     return _clip(f"{brackets[:-1]}{inside}{brackets[-1]}")
 

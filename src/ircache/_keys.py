@@ -15,11 +15,12 @@ from typing import Any
 from . import _hashers
 from ._equality import blurred, confirm, hash_of
 from ._objects import pairs
-from ._rules import KEYWORD, NUMBER, SHARED, STATE, Kind, Rule, rule_for, rules
+from ._rules import KEYWORD, NUMBER, SHAPE, SHARED, STATE, Kind, Rule, rule_for, rules
 
 MAX_DEPTH = 64
 # A container with more tokens than this is spelled out once, however often it occurs.
 _LONG_SPAN = 512
+_SHAPE_PARTS = 32
 
 ATOM, TEXT, FLOAT, TUPLE, PARTS, IDENTITY, HANDLE, WRAPPER, ORDINARY, UNIQUE_RECORD, _ = Kind
 _bits = struct.Struct("d").pack
@@ -128,6 +129,8 @@ class Key:
             self._add_object(rule, id(obj), obj)
         elif kind is HANDLE:
             self._add_object(rule.typed_tag or rule, rule.hash(obj), obj)
+        elif kind is TUPLE and keyer.typed and depth < MAX_DEPTH - _SHAPE_PARTS and is_shape(obj):
+            self.parts += (SHAPE, obj)
         elif kind is TUPLE:
             self._add_parts(rule, obj, obj, depth)
         elif kind is FLOAT:
@@ -228,6 +231,19 @@ class Key:
             if mine is not theirs and not confirm(mine, theirs):
                 return False
         return True
+
+
+def is_shape(items: tuple[Any, ...]) -> bool:
+    """Whether this is a few ints in nested tuples. It is then plain data, and a single token."""
+    if (room := _SHAPE_PARTS - len(items)) < 0:
+        return False
+    parts = [*items]
+    for part in parts:
+        if type(part) is not int:
+            if type(part) is not tuple or (room := room - len(part)) < 0:
+                return False
+            parts += part
+    return True
 
 
 def float_token(number: float) -> float | bytes:

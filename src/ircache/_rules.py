@@ -74,6 +74,7 @@ BY_IDENTITY = (Kind.IDENTITY, Kind.UNIQUE_RECORD)
 NUMBER = Rule("number", Kind.ATOM)
 KEYWORD = Rule("keyword", Kind.ATOM)
 STATE = Rule("state", Kind.PARTS, is_named=True)
+SHAPE = Rule("tuple", Kind.ATOM)
 SHARED = Rule("shared", Kind.ATOM)
 _LOCATION = Rule("Location", Kind.PARTS)
 _uniqued: dict[type, Rule] = {}

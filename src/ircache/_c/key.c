@@ -7,7 +7,7 @@
 enum { ATOM, TEXT, FLOAT, TUPLE, PARTS, IDENTITY, HANDLE, WRAPPER };
 enum { NO_ROLE = 0, UNIQUED = 1, CONTEXT = 3, VALUE = 5, IR_PART = 7 };
 
-enum { MAX_DEPTH = 16, MAX_RESULT_PARTS = 64, PLAN_SLOTS = 1024 };
+enum { MAX_DEPTH = 16, SHAPE_PARTS = 32, MAX_RESULT_PARTS = 64, PLAN_SLOTS = 1024 };
 
 /* ---- Rules ---- */
 
@@ -124,6 +124,16 @@ static int add_items(Key *key, PyObject *tag, PyObject *items, int depth) {
     return status;
 }
 
+/* As `is_shape` in _keys.py. `room` is how many more parts it may have. */
+static bool is_shape(PyObject *items, Py_ssize_t *room) {
+    bool fits = PyTuple_CheckExact(items) && (*room -= PyTuple_GET_SIZE(items)) >= 0;
+    for (Py_ssize_t i = 0; fits && i < PyTuple_GET_SIZE(items); i++) {
+        PyObject *part = PyTuple_GET_ITEM(items, i);
+        fits = PyLong_CheckExact(part) || is_shape(part, room);
+    }
+    return fits;
+}
+
 static int add_parts(Key *key, Plan *plan, PyObject *object, int depth) {
     key->can_change = true;
     PyObject *tag = Py_NewRef(plan->tag), *parts = call_borrowed(plan->parts, &object, 1);
@@ -178,6 +188,9 @@ static inline int add_planned(Key *key, Plan *plan, PyObject *object, int depth)
         return push(key, tag, object, 0, NULL);
     }
     case TUPLE:
+        if (options->typed && is_shape(object, &(Py_ssize_t){SHAPE_PARTS})) {
+            return push(key, shared.shape_tag, object, 0, NULL);
+        }
         return add_items(key, tag, object, depth);
     case PARTS:
         return as_number ? NO : add_parts(key, plan, object, depth);

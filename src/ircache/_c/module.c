@@ -55,6 +55,7 @@ static PyObject *share(PyObject *module, PyObject *lent) {
         {"points", &shared.points},
         {"PointScope", (PyObject **)&shared.point_class},
         {"rule_for", &shared.rule_for},
+        {"SHAPE", &shared.shape_tag},
         {"STATE", &shared.state_tag},
         {"Store", (PyObject **)&shared.store_class},
     };

@@ -43,7 +43,7 @@ extern Names names;
 /* What _lifetimes.py lends. */
 typedef struct {
     PyObject *being_edited, *contexts, *guard, *left, *listeners, *local, *points;
-    PyObject *rule_for, *keyword_tag, *state_tag;
+    PyObject *rule_for, *keyword_tag, *shape_tag, *state_tag;
     PyTypeObject *point_class, *store_class;
     PyObject *last_thread; /* A weak reference, kept by `this_thread`. */
 } Shared;
