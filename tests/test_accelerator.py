@@ -1,5 +1,6 @@
 """What the C code must survive. These hold for the Python implementation too."""
 
+import copy
 import gc
 import sys
 import weakref
@@ -8,7 +9,7 @@ import pytest
 from support import Thing, Wrapped, constant, i32, ir
 
 import ircache
-from ircache import lru_cache_ir, register_key
+from ircache import lru_cache_ir, register_key, ttl_cache_ir
 
 
 def test_no_reference_leaks_over_a_million_calls(module):
@@ -64,6 +65,60 @@ def test_no_reference_leaks_as_scopes_open_and_close(module):
     assert references_after == references and blocks_after - blocks < 500
     evictions = plain.cache_stats().evictions
     assert evictions["invalidated"] == evictions["scope_closed"] == 6000
+
+
+def test_no_reference_leaks_as_plain_scopes_open_and_close(module):
+    thing, ip = Thing(), ir.InsertionPoint(module.body)
+    plain, told = lru_cache_ir(lambda x: x), lru_cache_ir(on_evict=id)(lambda x: x)
+
+    def work(rounds):
+        for n in range(rounds):
+            with ip, ir.Location.unknown():
+                plain(thing), plain((1, (n,)))
+                if n % 2:
+                    told(thing)
+        gc.collect()
+        watched = [thing, ip, module.context, plain._cache.stores, plain._cache.terms]
+        return [sys.getrefcount(obj) for obj in watched], sys.getallocatedblocks()
+
+    references, blocks = work(1000)
+    references_after, blocks_after = work(5000)
+    assert references_after == references and blocks_after - blocks < 500
+    assert plain.cache_stats().evictions == {"scope_closed": 12_000}
+    assert told.cache_stats().evictions == {"scope_closed": 3000}
+
+
+def test_a_scope_is_the_same_whichever_implementation_opens_and_closes_it(module):
+    def fields(scope):
+        names = [name for cls in type(scope).__mro__[:-1] for name in cls.__slots__]
+        return {name: copy.copy(getattr(scope, name)) for name in names if name not in shared}
+
+    def life(cached):
+        with ip:
+            cached()
+            scope = ircache._scopes.points[id(ip)]
+            held = [getattr(scope, name) for name in shared]
+            opened = fields(scope) | {"tenants": len(scope.tenants)}
+        return held, opened, fields(scope), [getattr(scope, name) for name in shared]
+
+    shared, ip = ("context", "ip", "parent"), ir.InsertionPoint(module.body)
+    assert life(ttl_cache_ir(Thing)) == life(lru_cache_ir(Thing))
+
+
+def test_a_destructor_may_reopen_the_scope_that_is_closing(module):
+    class Result:
+        def __del__(self):
+            with ip:
+                seen.append((value(1), value(1), results.cache_info().currsize))
+
+    ip, seen = ir.InsertionPoint(module.body), []
+    value, results = lru_cache_ir(constant), lru_cache_ir(lambda n: Result())
+    value(0)
+    with ip:
+        first = value(1)
+        results(1), results(2)
+    assert [(a is b, a is first, size) for a, b, size in seen] == [(True, False, 0)] * 2
+    assert value.cache_stats().evictions == {"scope_closed": 3}
 
 
 @pytest.mark.parametrize("through", ["argument", "result", "closure"])
