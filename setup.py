@@ -1,6 +1,5 @@
 """The accelerator. It is optional: where it cannot be built, the package installs without it."""
 
-import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -9,7 +8,6 @@ speedups = Extension(
     "ircache._speedups",
     sources=sorted(map(Path.as_posix, Path("src/ircache/_c").glob("*.c"))),
     depends=["src/ircache/_c/speedups.h"],
-    extra_compile_args=[] if sys.platform == "win32" else ["-fvisibility=hidden"],
     optional=True,
 )
 setup(ext_modules=[speedups])

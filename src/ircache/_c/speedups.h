@@ -10,6 +10,10 @@
 #include <stdint.h>
 #include <structmember.h>
 
+#ifdef __GNUC__
+#pragma GCC visibility push(hidden) /* Or glibc's `advance` would be called for ours. */
+#endif
+
 enum { ERROR = -1, NO = 0, YES = 1 }; /* NO leaves the decision to Python. */
 
 /* After a failed step. Python will meet an ordinary exception again, and deal with it. */
