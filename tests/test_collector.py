@@ -3,8 +3,11 @@
 import gc
 import weakref
 
+import cachetools
 import pytest
 from support import building, constant, counts, i32, ir, new_context, script, value_of
+
+from ircache import cached_ir, lru_cache_ir
 
 # Leaves a thread that will collect while it holds the import lock.
 IMPORTING = """
@@ -54,6 +57,73 @@ def test_a_destructor_may_call_a_function_that_is_garbage(module, cache, is_warm
     del builder
     gc.collect()
     assert seen == [1]
+
+
+def test_and_is_told_that_it_would_miss(module, cache):
+    seen = []
+
+    class Early:  # Older than the function, so its destructor runs before the function's.
+        def __del__(self):
+            self.value.owner.erase()
+            seen.append(self.cached.cache_explain(1).outcome)
+
+    early = Early()
+    early.cycle, early.cached = early, cache()(constant)
+    early.value = early.cached(1)
+    del early
+    gc.collect()
+    assert seen == ["miss"]
+
+
+def test_an_edit_during_a_change_is_known_to_that_changes_listeners(module):
+    cached, seen, armed = lru_cache_ir(constant), [], []
+
+    class Editing(cachetools.LRUCache):  # It runs under the lock, as a destructor may.
+        def __setitem__(self, key, value):
+            super().__setitem__(key, value)
+            for op in armed:
+                op.attributes["value"] = ir.IntegerAttr.get(i32(), 99)
+
+    def on_evict(event):
+        if event.cause == "size":
+            seen.append(value_of(cached(1)))
+
+    small = cached_ir(lambda: Editing(1), on_evict=on_evict)(abs)
+    small(1)
+    armed.append(cached(1).owner)
+    small(2)
+    assert seen == [1]
+
+
+def test_a_collection_may_start_in_a_threads_first_call():
+    source = """
+        import gc, sys, threading, ircache
+        from support import building, constant, ir
+        sys.unraisablehook = print
+        cached, other = ircache.lru_cache_ir(lambda value: 0), ircache.ttl_cache_ir(abs)
+        class Builder:
+            def __del__(self):
+                other(1)
+        def collect_soon(allocations, first_call):
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            gc.enable()
+            first_call()
+        gc.freeze()
+        for first_call in (other.cache_clear, lambda: other(2)):
+            for allocations in range(1, 30):
+                with building():
+                    gc.disable()
+                    builder = Builder()
+                    builder.cycle, builder.module = builder, ir.Module.create()
+                    cached(constant(1, ip=ir.InsertionPoint(builder.module.body)))
+                    del builder
+                    thread = threading.Thread(target=collect_soon, args=(allocations, first_call))
+                    thread.start()
+                    thread.join()
+                    gc.collect()
+                    assert cached.cache_info().currsize == 0
+    """
+    assert script(source) == ""
 
 
 def test_a_revived_function_serves_and_keeps_nothing(cache):
@@ -117,6 +187,28 @@ def test_a_fork_waits_for_a_change_to_end():
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
     assert script(source) == "1"
+
+
+def test_a_child_caches_in_a_context_that_another_thread_was_editing():
+    source = """
+        import os, threading, ircache
+        from support import building, constant
+        inside, done = threading.Event(), threading.Event()
+        def wait(event):
+            inside.set()
+            done.wait()
+        cached = ircache.lru_cache_ir(constant)
+        with building() as module:
+            slow = ircache.lru_cache_ir(on_evict=wait)(abs)
+            slow(1)
+            threading.Thread(target=ircache.invalidate, args=(module.context,)).start()
+            inside.wait()
+            if (child := os.fork()) == 0:
+                os._exit(7 * (cached(1) is cached(1)))
+            done.set()
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    """
+    assert script(source) == "7"
 
 
 def test_a_child_may_collect_before_the_lock_is_renewed():

@@ -13,7 +13,8 @@ from ._function import CachedFunction
 from ._hashers import Hasher
 from ._metrics import OnEvict
 from ._options import ScopeName
-from ._stores import Factory, PolicyStore, Store, WeakStore
+from ._policy import Factory, PolicyStore
+from ._stores import Store, WeakStore
 
 P = ParamSpec("P")
 R = TypeVar("R")

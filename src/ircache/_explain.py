@@ -25,7 +25,7 @@ def _explain_in(scope: Scope, cache: Cache, key: Key | Bypass) -> Explanation:
         return _bypass(key)
     if bypass := _admission.check_key(key, scope):
         return _bypass(bypass)
-    store = cache.stores.by_scope.get(scope)
+    store = cache.stores.reachable().get(scope)
     if store and store.find(key):
         text = describe(key.tokens, key.objects)
         return Explanation("hit", f"this {scope.kind} scope has an entry for {text}")
@@ -39,7 +39,7 @@ def _bypass(bypass: Bypass) -> Explanation:
 def _why_missing(cache: Cache, scope: Scope, key: Key) -> str:
     if cache.options.maxsize == 0:
         return "maxsize is 0"
-    stores = cache.stores.by_scope.copy()
+    stores = cache.stores.reachable()
     store = stores.pop(scope, None)
     if any(other.candidates(key.tokens) for other in stores.values()):
         return f"the entry for these arguments is in another scope than this {scope.kind} scope"

@@ -1,91 +1,119 @@
 """The one lock, which guards every change to scopes and stores.
 
 The collector and destructors can call in at any allocation, also on the thread that holds the
-lock. Such work waits until the lock is released, as do listeners and the freeing of entries.
+lock. Their changes wait for the one under way. Listeners and the freeing of entries wait until the
+lock is released.
 
 They can also call in while their thread holds any other lock, so the holder of this one must wait
 for none. That rules out asking a binding for an op or a type, which may import its dialect.
+
+Ctrl-C can raise at the start of any function and after any call. So the guard is no context
+manager, and a change unlists a thing last, in a step without calls, and is safe to make again.
 """
 
 import functools
 import os
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import ParamSpec
+from threading import RLock, get_ident
+from typing import ParamSpec, TypeAlias, TypeVar
+
+from ._threads import advance
 
 P = ParamSpec("P")
+T = TypeVar("T")
+Job: TypeAlias = Callable[[], object]
 
 _FORK_SECONDS = 0.5
 
 
-class _Waiting(threading.local):
-    def __init__(self) -> None:
-        self.jobs: deque[Callable[[], object]] = deque()
-
-
 class Guard:
-    __slots__ = ("_forking", "_lock", "_process", "_waiting", "depth", "is_held")
+    __slots__ = ("_forking", "_jobs", "_lock", "_process", "holder", "overdue")
 
     def __init__(self) -> None:
-        self._waiting = _Waiting()
+        self._jobs: list[Job] = []
+        self.overdue: deque[Job] = deque()  # Changes that came in the middle of another.
         self._renew()
 
     def _renew(self) -> None:
-        self._lock = threading.RLock()
-        self.is_held: Callable[[], bool] = self._lock._is_owned  # type: ignore[attr-defined]
-        self.depth = 0  # Tells the accelerator that no thread is in the middle of a change.
+        self._lock = RLock()
+        self.holder: int | None = None  # The thread that is in the middle of a change.
         self._process = os.getpid()
         self._forking: set[int] = set()
 
-    def __enter__(self) -> None:
-        while not self._lock.acquire(True, 0.1):
-            # The holder will never run again: it is a daemon thread, or was left in the parent.
-            if sys.is_finalizing() or os.getpid() != self._process:
-                self._renew()
-        self.depth += 1
-        if self._forking:
-            self._wait_for_forks()
+    def is_held(self) -> bool:
+        return self.holder == get_ident()
 
-    def __exit__(self, *exc_info: object) -> None:
-        self.depth -= 1
-        self._lock.release()
-        jobs = self._waiting.jobs
-        if jobs and not self.is_held():
-            self._waiting.jobs = deque()
-            while jobs:
-                jobs.popleft()()
-
-    def defer(self, job: Callable[[], object]) -> None:
-        """Run `job` once this thread, which holds the lock, has released it."""
-        self._waiting.jobs.append(job)
-
-    def release_later(self, obj: object) -> None:
-        """Keep `obj` until then, so that no destructor runs under the lock."""
-        self._waiting.jobs.append([obj].clear)
-
-    def exclusive(self, function: Callable[P, None]) -> Callable[P, None]:
-        """Make `function` run under the lock, and never in the middle of another change."""
+    def locked(self, function: Callable[P, T]) -> Callable[P, T]:
+        """Make `function` run under the lock."""
 
         @functools.wraps(function)
-        def run(*args: P.args, **kwargs: P.kwargs) -> None:
-            if self.is_held():
-                self.defer(functools.partial(run, *args, **kwargs))
-            else:
-                with self:
-                    function(*args, **kwargs)
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            thread = get_ident()
+            if self.holder == thread:
+                return function(*args, **kwargs)
+            if sys.is_finalizing() or (self._forking and os.getpid() != self._process):
+                self._renew()  # A holder would be a daemon thread, or left in the parent.
+            jobs: list[Job] = []
+            try:
+                with self._lock:
+                    self.holder, self._jobs = thread, jobs
+                    try:
+                        if self._forking:
+                            self._wait_for_forks()
+                        return function(*args, **kwargs)
+                    finally:
+                        try:
+                            while self.overdue:
+                                self._catch_up()
+                        finally:
+                            self.holder = None
+            finally:
+                try:
+                    for job in jobs:
+                        job()
+                finally:
+                    jobs.clear()
 
         return run
 
+    def exclusive(self, function: Callable[P, None]) -> Callable[P, None]:
+        """Make `function` run under the lock, to its end, and never inside another change."""
+        complete = self.locked(_complete)
+
+        @functools.wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> None:
+            change = functools.partial(function, *args, **kwargs)
+            if self.is_held():
+                self.overdue.append(change)
+                advance()  # No call may hit until it is made.
+            else:
+                complete(change)
+
+        return run
+
+    def _catch_up(self) -> None:
+        try:
+            _complete(self.overdue[0])
+        finally:
+            self.release_later(self.overdue.popleft())
+
+    def defer(self, job: Job) -> None:
+        """Run `job` once this thread, which holds the lock, has released it."""
+        self._jobs.append(job)
+
+    def release_later(self, obj: object) -> None:
+        """Keep `obj` until then, so that no destructor runs under the lock."""
+        self._jobs.append([obj].clear)
+
     def before_fork(self) -> None:
         """Hold other threads' changes back, so that the child inherits no half of one."""
-        with self:
-            self._forking.add(threading.get_ident())
+        self.locked(lambda: self._forking.add(get_ident()))()
 
     def after_fork_in_parent(self) -> None:
-        self._forking.discard(threading.get_ident())
+        self._forking.discard(get_ident())
 
     def after_fork_in_child(self) -> None:
         self._process = os.getpid()
@@ -95,10 +123,18 @@ class Guard:
 
     def _wait_for_forks(self) -> None:
         """Not for ever: a fork takes the import lock and others, which this thread may hold."""
-        mine, deadline = {threading.get_ident()}, time.monotonic() + _FORK_SECONDS
+        mine, deadline = {get_ident()}, time.monotonic() + _FORK_SECONDS
         while self._forking - mine and time.monotonic() < deadline:
             time.sleep(0.001)
         self._forking &= mine
+
+
+def _complete(change: Job) -> None:
+    try:
+        change()
+    except BaseException:
+        change()  # The IR that it ends entries for may be gone already.
+        raise
 
 
 guard = Guard()

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import gc
+import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +46,7 @@ def locate(
         return DISABLED
     if thread.editing:
         return EDITING
-    if guard.is_held():
+    if guard.is_held() or guard.overdue:
         return REENTRANT
     is_stable = ip is None and context is None
     if ip is not None:
@@ -64,13 +65,11 @@ def locate(
     if id(context) in _being_edited:
         return EDITING
 
-    if ip is None and (known_context := contexts.get(id(context))):
-        return known_context, is_stable
-    if (point := points.get(id(ip))) and not point.is_loose:
+    if ip is None and (whole := contexts.get(id(context))) and not whole.closed:
+        return whole, is_stable
+    if (point := points.get(id(ip))) and not (point.is_loose or point.closed):
         return point, is_stable
-    with guard:
-        parent = contexts.get(id(context)) or _open_context(context)
-        return parent if ip is None else _open_point(parent, ip), is_stable
+    return _open(context, ip), is_stable
 
 
 @contextlib.contextmanager
@@ -89,6 +88,12 @@ def peek(
             for scope in (home, contexts.get(id(home.context))):
                 if scope and scope not in known:
                     _close(scope)
+
+
+@guard.locked
+def _open(context: Handle, ip: Handle | None) -> Scope:
+    parent = contexts.get(id(context)) or _open_context(context)
+    return parent if ip is None else _open_point(parent, ip)
 
 
 def _open_context(context: Handle) -> ContextScope:
@@ -125,14 +130,16 @@ def _close_idle_contexts(keep: int) -> None:
 
 @guard.exclusive
 def _close(scope: Scope) -> None:
-    if not scope.closed:
+    if scope.context is not None:
         scope.close(_CLOSED)
 
 
 @guard.exclusive
 def _leave_context(key: int) -> None:
     if key in contexts and key not in current_contexts():
-        scope = contexts[key] = contexts.pop(key)
+        scope = contexts[key]
+        del contexts[key]
+        contexts[key] = scope
         for point in scope.points.copy():
             point.close(_CLOSED)
         if scope.tenants or scope.modules:
@@ -233,18 +240,25 @@ def _edit(subjects: Sequence[Any], reach: Reach, apply: Callable[[], T]) -> T:
         for subject in subjects:
             if (context := context_of(subject)) is not None:
                 break
+    except RecursionError:
+        raise
     except RuntimeError:  # A dead handle, which the binding will refuse too.
         context = _NO_CONTEXT
-    thread.editing += 1
-    _being_edited.append(id(context))
-    advance()
+    key, outer = id(context), thread.editing
+    thread.editing = (*outer, key)
     try:
-        if context is None or id(context) in contexts:
+        _being_edited.append(key)
+        advance()
+        if context is None or key in contexts:
             _end_stale_entries(context, reach)
         return apply()
     finally:
-        thread.editing -= 1
-        _being_edited.remove(id(context))
+        thread.editing = outer
+        _being_edited.remove(key)
+
+
+def _forget_other_threads_edits() -> None:
+    _being_edited[:] = local.thread.editing
 
 
 def invalidate(context: Handle | None = None) -> None:
@@ -262,8 +276,8 @@ def disabled() -> Iterator[None]:
     """Make this thread's calls skip every cache. Entries stay as they are."""
     thread = local.thread
     thread.disabled += 1
-    advance()
     try:
+        advance()
         yield
     finally:
         thread.disabled -= 1
@@ -274,3 +288,5 @@ hooks = Hooks(Observer(push, _exited, _module_made, _edit, contexts, _frame_hook
 hooks.install()
 gc.callbacks.append(_on_gc)
 atexit.register(_on_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads_edits)

@@ -38,11 +38,14 @@ class Metrics:
         self.details: dict[str, str] = {}
 
     def count_bypass(self, bypass: Bypass) -> None:
-        with guard:
-            self.bypasses[bypass.reason] += 1
-            self.details[bypass.reason] = bypass.detail
+        self._tally(bypass)
         if listeners:
             publish_call(CallEvent(self.name, "bypass", bypass.detail, bypass.reason))
+
+    @guard.locked
+    def _tally(self, bypass: Bypass) -> None:
+        self.details[bypass.reason] = bypass.detail
+        self.bypasses[bypass.reason] += 1
 
     def absorb(self, other: "Metrics") -> None:
         for name in ("hits", "misses", "size_evictions", "closed_evictions", "body_seconds"):
@@ -52,23 +55,23 @@ class Metrics:
         self.evictions.update(other.evictions)
         self.details.update(other.details)
 
+    @guard.locked
     def stats(self, size: int, scopes: int) -> CacheStats:
         counters = self.counters
-        with guard:
-            quiet = {
-                EvictionCause.SIZE: counters.size_evictions,
-                EvictionCause.SCOPE_CLOSED: counters.closed_evictions,
-            }
-            return CacheStats(
-                self.name,
-                counters.hits,
-                counters.misses,
-                Counts(self.bypasses),
-                Counts(self.evictions + Counter(quiet)),
-                size,
-                scopes,
-                counters.body_seconds,
-            )
+        quiet = {
+            EvictionCause.SIZE: counters.size_evictions,
+            EvictionCause.SCOPE_CLOSED: counters.closed_evictions,
+        }
+        return CacheStats(
+            self.name,
+            counters.hits,
+            counters.misses,
+            Counts(self.bypasses),
+            Counts(self.evictions + Counter(quiet)),
+            size,
+            scopes,
+            counters.body_seconds,
+        )
 
 
 def publish_call(event: CallEvent) -> None:

@@ -11,7 +11,8 @@ from . import _hashers, _lifetimes
 from ._cache import Options
 from ._metrics import OnEvict
 from ._mlir.binding import Binding, binding_of
-from ._stores import Factory, MakeStore
+from ._policy import Factory
+from ._stores import MakeStore
 
 ScopeName: TypeAlias = Literal["insertion_point", "module", "context"]
 

@@ -25,8 +25,7 @@ def enroll(metrics: Metrics, stores: Stores) -> None:
 @guard.exclusive
 def retire(metrics: Metrics) -> None:
     """Fold a dropped function's counts into its name's, so that totals never go down."""
-    _live.pop(metrics, None)
-    if metrics.counters.misses or metrics.bypasses:
+    if _live.pop(metrics, None) and (metrics.counters.misses or metrics.bypasses):
         _retired.setdefault(metrics.name, Metrics(metrics.name)).absorb(metrics)
 
 
@@ -36,11 +35,15 @@ def totals() -> list[Total]:
     for metrics, reference in _live.copy().items():
         if stores := reference():
             sizes.setdefault(metrics.name, []).extend(map(len, stores.live()))
-    sums: dict[str, Metrics] = {}
-    with guard:
-        for metrics in [*_retired.values(), *_live.copy()]:
-            sums.setdefault(metrics.name, Metrics(metrics.name)).absorb(metrics)
     return [
         Total(total.stats(sum(sizes.get(name, ())), len(sizes.get(name, ()))), total.details)
-        for name, total in sorted(sums.items())
+        for name, total in sorted(_sums().items())
     ]
+
+
+@guard.locked
+def _sums() -> dict[str, Metrics]:
+    sums: dict[str, Metrics] = {}
+    for metrics in [*_retired.values(), *_live.copy()]:
+        sums.setdefault(metrics.name, Metrics(metrics.name)).absorb(metrics)
+    return sums

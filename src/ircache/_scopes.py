@@ -36,9 +36,13 @@ class Scope:
         self.tenants: dict[weakref.ref[Stores], None] = {}
 
     def empty(self, cause: EvictionCause) -> None:
-        while self.tenants:  # `popitem` leaves no holes for the next edit to step over.
-            if stores := self.tenants.popitem()[0]():
+        for reference in list(self.tenants):
+            if stores := reference():
                 stores.leave(self, cause)
+            else:
+                del self.tenants[reference]
+        if not self.tenants:
+            self.tenants.clear()  # Of its holes, which the next edit would step over.
         _threads.advance()
 
     def empty_where_keyed_on_ir(self, cause: EvictionCause) -> None:
@@ -50,7 +54,6 @@ class Scope:
     def close(self, cause: EvictionCause) -> None:
         self.closed = True
         self.empty(cause)
-        self.context = None
 
     def module(self, lasting: bool) -> "Scope":
         """The scope that a call made here uses, if its function declares `scope="module"`."""
@@ -74,10 +77,10 @@ class ContextScope(Scope):
     def close(self, cause: EvictionCause) -> None:
         for scope in [*self.modules.values(), *self.points]:
             scope.close(cause)
-        context = self.context
-        del contexts[id(context)]
         super().close(cause)
-        guard.release_later(context)
+        guard.release_later(self.context)
+        del contexts[id(self.context)]
+        self.context = None
 
 
 class PointScope(Scope):
@@ -105,11 +108,11 @@ class PointScope(Scope):
     def close(self, cause: EvictionCause) -> None:
         for module in list(self.anchored):
             module.close(cause)
-        self.parent.points.remove(self)
-        del points[id(self.ip)]
         super().close(cause)
         guard.release_later(self.ip)  # After the entries that point into its module.
-        self.ip = None
+        del points[id(self.ip)]
+        self.context = self.ip = None
+        self.parent.points.remove(self)
 
     @override
     def module(self, lasting: bool) -> Scope:
@@ -122,26 +125,26 @@ class PointScope(Scope):
         if op is None:
             return self
         name, root = (address(op), lasting), address(chain[-1])
-        module = self.parent.modules.get(name) or self._open_module(
-            name, root, needs_anchor=not (lasting and root in watched_modules)
-        )
+        module = self.parent.modules.get(name)
+        if not module or module.closed:
+            needs_anchor = not (lasting and root in watched_modules)
+            outermost = self._outermost_ip(root) if needs_anchor else None
+            module = self._open_module(name, root, self if needs_anchor else None, outermost)
         if module:
             self._modules[lasting] = module
         return module or self
 
+    @guard.locked
     def _open_module(
-        self, name: tuple[int, bool], root: int, *, needs_anchor: bool
+        self, name: tuple[int, bool], root: int, anchor: "PointScope | None", outermost: Handle
     ) -> "ModuleScope | None":
         """None if this scope has closed meanwhile."""
-        outermost = self._outermost_ip(root) if needs_anchor else None
-        with guard:
-            if self.closed:
-                return None
-            anchor = self if needs_anchor else None
-            if outermost is not None:
-                anchor = points.get(id(outermost)) or PointScope(self.parent, outermost)
-                anchor.is_loose = False
-            return self.parent.modules.get(name) or ModuleScope(self.parent, name, root, anchor)
+        if self.closed:
+            return None
+        if outermost is not None:
+            anchor = points.get(id(outermost)) or PointScope(self.parent, outermost)
+            anchor.is_loose = False
+        return self.parent.modules.get(name) or ModuleScope(self.parent, name, root, anchor)
 
     def _outermost_ip(self, root: int) -> Handle | None:
         """The outermost open `with` until whose end the module is alive, or heard to die."""
@@ -172,11 +175,11 @@ class ModuleScope(Scope):
 
     @override
     def close(self, cause: EvictionCause) -> None:
-        del self._parent.modules[self._name]
-        if self._anchor:
-            self._anchor.anchored.remove(self)
-            self._anchor = None
         super().close(cause)
+        del self._parent.modules[self._name]
+        anchor, self._anchor, self.context = self._anchor, None, None
+        if anchor:
+            anchor.anchored.remove(self)
 
 
 class Stores:
@@ -197,11 +200,13 @@ class Stores:
             return self._out_of_reach(scope)
         store = self.by_scope.get(scope)
         if store is None:
-            store = self.by_scope.setdefault(scope, self._make(scope.kind))
-            scope.tenants[self.reference] = None
+            made = self._make(scope.kind)
+            try:
+                store = self.by_scope.setdefault(scope, made)
+            finally:
+                scope.tenants[self.reference] = None
             if scope.closed:
-                with guard:
-                    self.leave(scope, EvictionCause.SCOPE_CLOSED)
+                guard.locked(self.leave)(scope, EvictionCause.SCOPE_CLOSED)
         return store
 
     def _out_of_reach(self, scope: Scope) -> Store:
@@ -214,16 +219,21 @@ class Stores:
         return store
 
     def leave(self, scope: Scope, cause: EvictionCause) -> None:
+        if scope in self.by_scope:
+            self.by_scope[scope].close(cause)
+            del self.by_scope[scope]
         scope.tenants.pop(self.reference, None)
-        if (store := self.by_scope.pop(scope, None)) is not None:
-            store.close(cause)
+
+    def reachable(self) -> dict[Scope, Store]:
+        """The stores that a call could use."""
+        return self.by_scope.copy() if self.reference() else {}
 
     def is_keyed_on_ir(self, scope: Scope) -> bool:
         store = self.by_scope.get(scope)
         return store is not None and store.keyed_on_ir
 
     def live(self) -> list[Store]:
-        stores = list(self.by_scope.copy().values())
+        stores = list(self.reachable().values())
         for store in stores:
             store.expire()
         return stores

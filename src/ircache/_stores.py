@@ -1,9 +1,9 @@
-"""One function's entries in one scope, and the policies that evict them."""
+"""One function's entries in one scope: the LRU store and the weak one."""
 
 import functools
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from typing_extensions import override
 
@@ -13,11 +13,6 @@ from ._metrics import Metrics, OnEvict, listeners, publish_evictions
 from ._records import Bypass, BypassReason, EvictionCause, ScopeKind
 from ._rules import rule_for
 from ._table import Counters, Entry, Table
-
-if TYPE_CHECKING:
-    import cachetools
-
-Factory: TypeAlias = Callable[[], "cachetools.Cache[Any, Any]"]
 
 MISSING: Any = object()
 REENTRANT = Bypass(BypassReason.REENTRANT, "called while ircache was changing its own state")
@@ -67,11 +62,16 @@ class Store(Table):
         if weak := {id(obj) for obj in weakly if _can_hold_weakly(obj)}:
             callback = functools.partial(_owner_collected, weakref.ref(self), key.tokens)
             objects = tuple(Weak(obj, callback) if id(obj) in weak else obj for obj in objects)
-        with guard:
-            if self.closed or not set(rivals).issuperset(self.candidates(key.tokens)):
-                return None
-            self.keyed_on_ir |= key.holds_ir()
-            return self._admit(Entry(key.tokens, objects, result), arguments)
+        return self._offer(key, Entry(key.tokens, objects, result), rivals, arguments)
+
+    @guard.locked
+    def _offer(
+        self, key: Key, entry: Entry, rivals: Iterable[Entry], arguments: Iterable[Any]
+    ) -> Bypass | None:
+        if self.closed or not set(rivals).issuperset(self.candidates(key.tokens)):
+            return None
+        self.keyed_on_ir |= key.holds_ir()
+        return self._admit(entry, arguments)
 
     def _admit(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
         self.add(entry)
@@ -154,6 +154,11 @@ class WeakStore(Store):
             del self._watchers[entry]
         super()._report(entries, cause)
 
+    @override
+    def close(self, cause: EvictionCause) -> None:
+        super().close(cause)
+        self._watchers.clear()  # An interrupt may have left some.
+
 
 def _can_hold_weakly(obj: object) -> bool:
     # Some bindings' handles take weak references, but a handle's life says nothing of its IR's.
@@ -164,94 +169,3 @@ def _can_hold_weakly(obj: object) -> bool:
 def _collected(store: weakref.ref[WeakStore], entry: Entry, _: object) -> None:
     if (alive := store()) is not None:
         alive._evict([entry], EvictionCause.COLLECTED)
-
-
-class PolicyStore(Store):
-    """Lets a cachetools cache choose what to evict.
-
-    The policy is keyed by Entry, so it never hashes or compares an argument.
-    """
-
-    def __init__(self, terms: Terms, scope: ScopeKind, *, factory: Factory) -> None:
-        super().__init__(terms, scope)
-        self._policy = cast(Any, factory())
-        # cachetools evicts through these two, and has no other way to tell of it.
-        self._policy.popitem = self._popitem
-        self._is_timed = hasattr(self._policy, "expire")
-        if self._is_timed:
-            self._policy.expire = self._expire
-
-    def _popitem(self) -> tuple[Entry, Any]:
-        entry, result = type(self._policy).popitem(self._policy)
-        self._evict([entry], EvictionCause.SIZE)
-        return entry, result
-
-    def _expire(self, *args: Any, **kwargs: Any) -> list[tuple[Entry, Any]]:
-        expired = list(type(self._policy).expire(self._policy, *args, **kwargs) or ())
-        self._evict([entry for entry, _ in expired], EvictionCause.EXPIRED)
-        return expired
-
-    @override
-    def find(self, key: Key) -> Entry | None:
-        self.expire()
-        return super().find(key)
-
-    @override
-    def get(self, key: Key) -> Any:
-        entry = None if guard.is_held() else super().find(key)
-        if entry is None:
-            return MISSING
-        with guard:
-            if self.closed:
-                return MISSING
-            if entry not in self._policy:
-                self._expire_all()
-                self._evict([entry], self._silent_cause())
-                return MISSING
-            self._policy.get(entry)
-            self.touch(entry)
-            entry.hits += 1
-        return entry.result
-
-    @override
-    def _admit(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
-        try:
-            self._policy[entry] = entry.result
-        except ValueError as error:
-            return Bypass(BypassReason.TOO_LARGE, f"the policy refused the result: {error}")
-        self.add(entry)
-        if len(self._policy) < len(self):
-            gone = [other for other in self.entries() if other not in self._policy]
-            self._evict(gone, self._silent_cause())
-        return None
-
-    @override
-    def _evict(self, entries: Iterable[Entry | None], cause: EvictionCause) -> None:
-        entries = list(entries)
-        if cause is EvictionCause.COLLECTED:  # The policy has had no say in this.
-            for entry in entries:
-                self._policy.pop(entry, None)
-        super()._evict(entries, cause)
-
-    def _silent_cause(self) -> EvictionCause:
-        """For entries that a policy dropped, or never took, without telling."""
-        return EvictionCause.EXPIRED if self._is_timed else EvictionCause.SIZE
-
-    @override
-    @guard.exclusive
-    def expire(self) -> None:
-        self._expire_all()
-
-    def _expire_all(self) -> None:
-        if self._is_timed and not self.closed:
-            self._policy.expire()
-
-    @override
-    def close(self, cause: EvictionCause) -> None:
-        self._expire_all()
-        policy, self._policy = self._policy, None
-        # It has references to itself, so without this it would hold results until a collection.
-        del policy.popitem
-        vars(policy).pop("expire", None)
-        guard.defer(policy.clear)
-        super().close(cause)

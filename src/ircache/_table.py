@@ -96,7 +96,7 @@ class Table:
         if entry not in self.order:
             return False
         del self.order[entry]
-        others = self.by_tokens.pop(entry.tokens)
+        others = self.by_tokens.pop(entry.tokens, ())
         if len(others) > 1:
             self.by_tokens[entry.tokens] = tuple(other for other in others if other is not entry)
         return True

@@ -41,7 +41,7 @@ class Thread:
         self.frames: list[Frame] = []
         self.unwatched_context: int | None = None
         self.disabled = int(_DISABLED_BY_ENVIRONMENT)
-        self.editing = 0
+        self.editing: tuple[int, ...] = ()  # The `id` of each context.
         self.quiet = 0
         self.listening = False
 
@@ -80,10 +80,18 @@ def _thread_ended(reference: weakref.ref[Thread]) -> None:
     advance()  # The next thread may get the same identifier.
 
 
+class _FirstUse:
+    """Unlike an `__init__`, this serves a collection that starts while it runs."""
+
+    def __get__(self, local: "_Local", owner: type) -> Thread:
+        made = Thread()
+        _threads.add(weakref.ref(made, _thread_ended))
+        thread: Thread = vars(local).setdefault("thread", made)
+        return thread
+
+
 class _Local(threading.local):
-    def __init__(self) -> None:
-        self.thread = Thread()
-        _threads.add(weakref.ref(self.thread, _thread_ended))
+    thread = _FirstUse()
 
 
 local = _Local()

@@ -185,8 +185,10 @@ static Py_NO_INLINE int look_up(Callable *self, Call call, PyObject **result, Mi
     if (status == YES && !is_current(&self->place)) status = find_site(self);
     if (status == YES) {
         Entry *entry = table_bucket(self->table, key.hash);
-        while (entry && !key_has_tokens_of(&key, entry)) entry = entry->chain;
-        status = entry ? use_entry(self, &key, entry, result) : prepare_miss(self, &key, miss);
+        while (entry && (status = key_has_tokens_of(&key, entry)) == NO) entry = entry->chain;
+        if (status != ERROR) {
+            status = entry ? use_entry(self, &key, entry, result) : prepare_miss(self, &key, miss);
+        }
     }
     key_release(&key);
     return status;
@@ -195,9 +197,8 @@ static Py_NO_INLINE int look_up(Callable *self, Call call, PyObject **result, Mi
 static Py_NO_INLINE int is_unchanged(Callable *self, Call call, Entry *entry) {
     Key key;
     int status = build_key(self, &key, call);
-    if (status == YES) {
-        status = key_has_tokens_of(&key, entry) ? key_has_objects_of(&key, entry) : NO;
-    }
+    if (status == YES) status = key_has_tokens_of(&key, entry);
+    if (status == YES) status = key_has_objects_of(&key, entry);
     key_release(&key);
     return status;
 }

@@ -1,8 +1,6 @@
 /* Keys of common arguments, built on the stack. Each token is the one that _keys.py would make. */
 #include "speedups.h"
 
-#include <math.h>
-
 /* As `Kind` in _rules.py, and `Role` in _mlir/binding.py. */
 enum { ATOM, TEXT, FLOAT, TUPLE, PARTS, IDENTITY, HANDLE, WRAPPER };
 enum { NO_ROLE = 0, UNIQUED = 1, CONTEXT = 3, VALUE = 5, IR_PART = 7 };
@@ -254,18 +252,17 @@ static inline bool is_number(PyObject *payload, Py_ssize_t number) {
            PyLong_AsLongLongAndOverflow(payload, &overflow) == number && !overflow;
 }
 
-/* Payloads are plain data, so this cannot fail or call into Python. */
-bool key_has_tokens_of(const Key *key, const Entry *entry) {
-    if (entry->hash != key->hash || entry->token_items != 2 * key->count) return false;
+/* Payloads are plain data, so this runs no Python code. It can fail at the recursion limit. */
+int key_has_tokens_of(const Key *key, const Entry *entry) {
+    if (entry->hash != key->hash || entry->token_items != 2 * key->count) return NO;
     for (int i = 0; i < key->count; i++) {
         const Token *token = &key->tokens[i];
         PyObject *payload = entry->items[2 * i + 1];
-        if (token->tag != entry->items[2 * i]) return false;
+        if (token->tag != entry->items[2 * i]) return NO;
         if (token->payload == payload) continue;
-        if (token->payload ? PyObject_RichCompareBool(token->payload, payload, Py_EQ) != 1
-                           : !is_number(payload, token->number)) {
-            return false;
-        }
+        int status = token->payload ? PyObject_RichCompareBool(token->payload, payload, Py_EQ)
+                                    : is_number(payload, token->number);
+        if (status != YES) return status;
     }
     return Py_SIZE(entry) - entry->token_items == key->object_count;
 }

@@ -11,7 +11,7 @@ static int find_slots(PyObject *lent) {
         [BINDING_CONTEXT] = {"Binding", "Context"},
         [BINDING_INSERTION_POINT] = {"Binding", "InsertionPoint"},
         [CONTEXT_POINTS] = {"ContextScope", "points"},
-        [GUARD_DEPTH] = {"Guard", "depth"},
+        [GUARD_HOLDER] = {"Guard", "holder"},
         [POINT_ANCHORED] = {"PointScope", "anchored"},
         [POINT_IP] = {"PointScope", "ip"},
         [POINT_IS_LOOSE] = {"PointScope", "is_loose"},
@@ -90,8 +90,8 @@ static PyModuleDef definition = {
 
 static bool intern_names(void) {
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-    return INTERN(call) && INTERN(current) && INTERN(finish) && INTERN(is_held) && INTERN(kind) &&
-           INTERN(open) && INTERN(stable_place) && INTERN(thread);
+    return INTERN(call) && INTERN(current) && INTERN(finish) && INTERN(kind) && INTERN(open) &&
+           INTERN(stable_place) && INTERN(thread);
 }
 
 PyMODINIT_FUNC PyInit__speedups(void) {

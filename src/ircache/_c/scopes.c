@@ -7,14 +7,12 @@
 
 enum { ON_EVICT = 1, COUNTERS = 3 }; /* As `Terms` in _stores.py. */
 
-static bool is_guard_free(void) { return PyObject_Not(SLOT(shared.guard, GUARD_DEPTH)); }
+static bool is_guard_free(void) { return SLOT(shared.guard, GUARD_HOLDER) == Py_None; }
 
-/* NO for a call that came in the middle of a change. Runs no Python code. */
+/* NO for a call that came in the middle of a change. */
 int is_outside_guard(void) {
-    if (is_guard_free()) return YES;
-    PyObject *is_held = PyObject_CallMethodNoArgs(shared.guard, names.is_held);
-    Py_XDECREF(is_held);
-    return is_held ? is_held == Py_False : ERROR;
+    return is_guard_free() ||
+           PyLong_AsUnsignedLong(SLOT(shared.guard, GUARD_HOLDER)) != PyThread_get_thread_ident();
 }
 
 /* Borrowed: `scopes.get(id(handle))`. Sets an error only if memory has run out. */

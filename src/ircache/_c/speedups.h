@@ -40,7 +40,7 @@ static inline PyObject *referent(PyObject *reference) {
 extern PyObject *epoch; /* A list of one token: see _threads.py. */
 
 typedef struct {
-    PyObject *call, *current, *finish, *is_held, *kind, *open, *stable_place, *thread;
+    PyObject *call, *current, *finish, *kind, *open, *stable_place, *thread;
 } Names;
 extern Names names;
 
@@ -58,7 +58,7 @@ extern Shared shared;
 enum {
     BINDING_CONTEXT, BINDING_INSERTION_POINT,
     CONTEXT_POINTS,
-    GUARD_DEPTH,
+    GUARD_HOLDER,
     POINT_ANCHORED, POINT_IP, POINT_IS_LOOSE, POINT_MODULES, POINT_PARENT,
     SCOPE_CLOSED, SCOPE_CONTEXT, SCOPE_FREES, SCOPE_TENANTS,
     STORES_BY_SCOPE, STORES_REFERENCE,
@@ -185,7 +185,7 @@ void key_forget_rules(void);
 int key_build(Key *key, const KeyOptions *options, PyObject *const *args, Py_ssize_t nargs,
               PyObject *kwnames);
 void key_release(Key *key);
-bool key_has_tokens_of(const Key *key, const Entry *entry);
+int key_has_tokens_of(const Key *key, const Entry *entry);
 int key_has_objects_of(const Key *key, const Entry *entry);
 Entry *key_to_entry(const Key *key);
 int key_fits(const Key *key, Room room, bool *holds_ir);
