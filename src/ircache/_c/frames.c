@@ -11,6 +11,7 @@ typedef struct {
 } FrameHook;
 
 int advance(void) {
+    if (Py_REFCNT(PyList_GET_ITEM(epoch, 0)) == 1) return YES; /* No call has noted this one. */
     PyObject *token = PyObject_New(PyObject, &PyBaseObject_Type);
     return token && PyList_SetItem(epoch, 0, token) == 0 ? YES : ERROR;
 }
@@ -59,14 +60,22 @@ static int leave(FrameHook *self, PyObject *frames, PyObject *handle, PyObject *
     return done ? YES : ERROR;
 }
 
+/* The caller owns the frame. Unlike `list.pop`, this leaves the room for the next push. */
+static PyObject *take_frame(PyObject *frames, Py_ssize_t index) {
+    PyObject **items = PySequence_Fast_ITEMS(frames), *frame = items[index];
+    Py_SET_SIZE(frames, PyList_GET_SIZE(frames) - 1);
+    for (Py_ssize_t i = index; i < PyList_GET_SIZE(frames); i++) items[i] = items[i + 1];
+    return frame;
+}
+
 /* As `_exited` in _lifetimes.py. */
 static int pop(FrameHook *self, PyObject *frames, PyObject *handle) {
     Py_ssize_t top = PyList_GET_SIZE(frames) - 1;
     while (top >= 0 && FRAME_BINDING(PyList_GET_ITEM(frames, top)) != self->binding) top--;
-    PyObject *frame = top < 0 ? NULL : Py_NewRef(PyList_GET_ITEM(frames, top));
+    PyObject *frame = top < 0 ? NULL : take_frame(frames, top);
     PyObject *context = frame ? FRAME_CONTEXT(frame) : Py_None;
-    int status = frame && PyList_SetSlice(frames, top, top + 1, NULL) ? ERROR : YES;
-    if (status == YES && (self->is_point || !frame || !is_inside(frames, context))) {
+    int status = YES;
+    if (self->is_point || !frame || !is_inside(frames, context)) {
         status = advance();
         if (status == YES && PyDict_GET_SIZE(shared.contexts)) {
             status = leave(self, frames, handle, context);
