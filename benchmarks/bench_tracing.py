@@ -18,11 +18,12 @@ from pathlib import Path
 from harness import in_child, table
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
-STARTS, WARM_UP, TURNS = 16, 8, 160
+STARTS, WARM_UP, TURNS = 32, 8, 64
 COMPARISONS = {
     "tracing a CuTe kernel": ("cute", "ircache"),
-    "the same, stock against itself": ("cute", "stock"),  # How much of a ratio is noise.
+    "tracing, stock against itself": ("cute", "stock"),  # How much of a ratio is noise.
     "lowering a JAX model": ("jax", "ircache"),
+    "lowering, stock against itself": ("jax", "stock"),
 }
 
 
