@@ -68,23 +68,30 @@ def ask(process):
     return next(float(line.split()[1]) for line in process.stdout if line.startswith("seconds"))
 
 
-def take_turn(stock, ours, turn):
+def take_turn(one, other, turn):
     """Each goes first half of the time, on every one of the eight kernels."""
     if (turn + turn // 8) % 2:
-        return ask(stock), ask(ours)
-    return (ask(ours), ask(stock))[::-1]
+        return ask(one), ask(other)
+    return (ask(other), ask(one))[::-1]
+
+
+def start_pair(workload, variants):
+    """The two variants' times, turn by turn."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, __file__, workload]
+    with (
+        subprocess.Popen([*command, variants[0]], **pipes) as one,
+        subprocess.Popen([*command, variants[1]], **pipes) as other,
+    ):
+        return [take_turn(one, other, turn) for turn in range(WARM_UP + TURNS)][WARM_UP:]
 
 
 def compare(workload, variant):
     """Each start's median time for the stock program, and median ratio of the variant's to it."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    for _ in range(STARTS):
-        command = [sys.executable, __file__, workload]
-        with (
-            subprocess.Popen([*command, "stock"], **pipes) as stock,
-            subprocess.Popen([*command, variant], **pipes) as ours,
-        ):
-            pairs = [take_turn(stock, ours, turn) for turn in range(WARM_UP + TURNS)][WARM_UP:]
+    for start in range(STARTS):
+        # Neither side may always be the process that loads first.
+        order = slice(None, None, -1 if start % 2 else 1)
+        pairs = [pair[order] for pair in start_pair(workload, ("stock", variant)[order])]
         yield statistics.median(a for a, _ in pairs), statistics.median(b / a for a, b in pairs)
 
 
