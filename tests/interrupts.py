@@ -36,7 +36,9 @@ def is_interrupted(step, when, since=None):
 
 
 def check_that_edits_are_heard(cached):
-    cached(1).owner.attributes["value"] = ir.IntegerAttr.get(i32(), 99)
+    first = cached(1)
+    assert cached(1) is first
+    first.owner.attributes["value"] = ir.IntegerAttr.get(i32(), 99)
     assert value_of(cached(1)) == 1
 
 

@@ -199,6 +199,9 @@ class Stores:
         if self.reference() is None:
             return self._out_of_reach(scope)
         store = self.by_scope.get(scope)
+        if store is not None and store.closed:
+            self._finish_closing(scope, store)
+            store = self.by_scope.get(scope)
         if store is None:
             made = self._make(scope.kind)
             try:
@@ -208,6 +211,13 @@ class Stores:
             if scope.closed:
                 guard.locked(self.leave)(scope, EvictionCause.SCOPE_CLOSED)
         return store
+
+    @guard.exclusive
+    def _finish_closing(self, scope: Scope, store: Store) -> None:
+        """At the recursion limit, a change fails at its second try too."""
+        if self.by_scope.get(scope) is store:
+            self.leave(scope, EvictionCause.INVALIDATED)
+            _threads.advance()
 
     def _out_of_reach(self, scope: Scope) -> Store:
         """A store that keeps nothing, for a function that a destructor calls or revives.
