@@ -70,6 +70,7 @@ def test_and_is_told_that_it_would_miss(module, cache):
     early = Early()
     early.cycle, early.cached = early, cache()(constant)
     early.value = early.cached(1)
+    assert early.cached.cache_explain(1).outcome == "hit"
     del early
     gc.collect()
     assert seen == ["miss"]
@@ -91,6 +92,7 @@ def test_an_edit_during_a_change_is_known_to_that_changes_listeners(module):
     small = cached_ir(lambda: Editing(1), on_evict=on_evict)(abs)
     small(1)
     armed.append(cached(1).owner)
+    assert cached.cache_info().currsize == 1
     small(2)
     assert seen == [1]
 
@@ -116,6 +118,7 @@ def test_a_collection_may_start_in_a_threads_first_call():
                     builder = Builder()
                     builder.cycle, builder.module = builder, ir.Module.create()
                     cached(constant(1, ip=ir.InsertionPoint(builder.module.body)))
+                    assert cached.cache_info().currsize == 1
                     del builder
                     thread = threading.Thread(target=collect_soon, args=(allocations, first_call))
                     thread.start()
