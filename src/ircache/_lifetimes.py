@@ -130,7 +130,7 @@ def _close_idle_contexts(keep: int) -> None:
 
 @guard.exclusive
 def _close(scope: Scope) -> None:
-    if scope.context is not None:
+    if scope.context is not None:  # `closed` is set first, so it may be only half closed.
         scope.close(_CLOSED)
 
 
@@ -138,7 +138,7 @@ def _close(scope: Scope) -> None:
 def _leave_context(key: int) -> None:
     if key in contexts and key not in current_contexts():
         scope = contexts[key]
-        del contexts[key]
+        del contexts[key]  # Not `pop`: an interrupt after that call would lose the scope.
         contexts[key] = scope
         for point in scope.points.copy():
             point.close(_CLOSED)
