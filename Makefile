@@ -2,13 +2,16 @@
 PYTHON ?= python3
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_c/*)
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-slow lint bench clean
 
 demo: .venv/ready
 	.venv/bin/python examples/stencil.py
 
 test: .venv/ready
-	.venv/bin/python -m pytest -q -n auto --maxprocesses 4
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 -m "not slow"
+
+test-slow: .venv/ready
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 -m slow
 
 lint: .venv/ready
 	.venv/bin/ruff check

@@ -33,7 +33,7 @@ def cute_workload(variant):
         from ircache.integrations import cute
 
         cute.install()
-    sys.path.insert(0, str(TESTS / "cute_integration"))
+    sys.path.insert(0, str(TESTS / "integration/cute_dsl"))
     from cute_kernels import KERNELS, cute
 
     for arguments in itertools.cycle(KERNELS.values()):
@@ -43,7 +43,7 @@ def cute_workload(variant):
 def jax_workload(variant):
     if variant == "ircache":
         import ircache  # noqa: F401
-    sys.path.insert(0, str(TESTS / "jax_integration"))
+    sys.path.insert(0, str(TESTS / "integration/jax_lowering"))
     from jax_model import jax, traced
 
     program = traced(8)
@@ -97,7 +97,7 @@ def compare(workload, variant):
 
 def count_ops():
     """The ops that the tests' kernels trace to, with each cache."""
-    script = TESTS / "cute_integration/cute_scenarios.py"
+    script = TESTS / "integration/cute_dsl/cute_scenarios.py"
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         env = os.environ | {"CUTE_DSL_KEEP": "cubin"}
         runs = {

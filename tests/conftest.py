@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import ircache
 
-BINDINGS = ("iree", "upstream", "jax", "cute")
+BINDINGS = ("iree", "upstream", "jax", "cute", "circt")
 
 settings.register_profile(
     "ircache",
@@ -34,9 +34,9 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     wanted = {
-        "cute_integration": config.option.binding == "cute",
-        "jax_integration": config.option.binding == "jax",
-        "numba_integration": config.option.numba,
+        "cute_dsl": config.option.binding == "cute",
+        "jax_lowering": config.option.binding == "jax",
+        "numba_names": config.option.numba,
         "test_two_bindings.py": config.option.second_binding,
         "test_docs.py": config.option.binding == "iree",
         "test_execution.py": config.option.binding in ("iree", "upstream"),
@@ -44,8 +44,14 @@ def pytest_ignore_collect(collection_path, config):
     return None if wanted.get(collection_path.name, True) else True
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"stress", "integration"} & set(item.path.relative_to(item.config.rootpath).parts):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_report_header(config):
-    implementation = "C accelerator" if ircache._table.speedups else "pure Python"
+    implementation = "C accelerator" if ircache._base.speedups else "pure Python"
     return f"ircache: {implementation}, on {config.option.binding}"
 
 

@@ -1,13 +1,21 @@
 """Caches for Python-embedded MLIR DSLs."""
 
-from ._decorators import cached_ir, lru_cache_ir, ttl_cache_ir, weak_cache_ir
-from ._fingerprint import fingerprint
-from ._function import CachedFunction
-from ._inspection import Subscription, caches, clear_all, subscribe
-from ._lifetimes import disabled, invalidate
-from ._names import short_name
-from ._outline import FunctionOps, outline
-from ._records import (
+from ._api import (
+    CachedFunction,
+    Report,
+    Subscription,
+    cached_ir,
+    caches,
+    clear_all,
+    lru_cache_ir,
+    report,
+    subscribe,
+    ttl_cache_ir,
+    weak_cache_ir,
+)
+from ._call import CacheMismatch
+from ._keys import fingerprint, register_key, short_name
+from ._observe import (
     BypassReason,
     CacheInfo,
     CacheStats,
@@ -17,14 +25,15 @@ from ._records import (
     EvictionEvent,
     Explanation,
 )
-from ._report import Report, report
-from ._rules import register_key
+from ._outline import FunctionOps, outline
+from ._scopes import disabled, invalidate
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BypassReason",
     "CacheInfo",
+    "CacheMismatch",
     "CacheStats",
     "CachedFunction",
     "CallEvent",

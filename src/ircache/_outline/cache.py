@@ -8,13 +8,10 @@ from typing import Any, NamedTuple
 
 from typing_extensions import override
 
-from .. import _admission
-from .._cache import Args, Cache, Kwargs, Options, Site
-from .._keys import Key, Unkeyable
-from .._mlir.binding import Handle
-from .._names import identifier, short_name
-from .._records import Bypass, BypassReason
-from .._rules import BY_IDENTITY, rule_for
+from .._call import Args, Cache, Kwargs, Options, Site, check_key, walk
+from .._keys import BY_IDENTITY, Key, Unkeyable, identifier, rule_for, short_name
+from .._mlir import Handle
+from .._observe import Bypass, BypassReason
 from .._scopes import ModuleScope
 from .._stores import MISSING
 from .callee import Builder
@@ -135,7 +132,7 @@ class OutlineCache(Cache):
         if callee is not MISSING:
             self.count_hit(key)
             return callee
-        bypass = _admission.check_key(key, site.scope)
+        bypass = check_key(key, site.scope)
         try:
             callee = self._emit(ir, ops, site, signature, key)
             bypass = bypass or self._remember(site, signature, key, callee)
@@ -227,7 +224,7 @@ class OutlineCache(Cache):
             return None
 
     def _check_static(self, template: Any) -> None:
-        for _, rule, depth in _admission.walk(reachable([template])):
+        for _, rule, depth in walk(reachable([template])):
             if rule.is_ir or (rule.is_one_shot and depth == 0):
                 raise TypeError(
                     f"the outlined function {self._stem} returned a {rule.name} that cannot leave "

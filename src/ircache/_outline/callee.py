@@ -4,9 +4,8 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._fingerprint import fingerprint
-from .._mlir.binding import MODULE_OPS, Handle, ancestors
-from .._scratch import cut_loose, quietly, values_of
+from .._keys import cut_loose, fingerprint, quietly, values_of
+from .._mlir import MODULE_OPS, Handle, ancestors
 from .escapes import Watch
 from .ops import FunctionOps
 

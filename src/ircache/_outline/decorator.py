@@ -5,12 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from .. import _options
-from .._decorators import Decorator, decorate
-from .._function import CachedFunction
-from .._hashers import Hasher
-from .._metrics import OnEvict
-from .._stores import Store
+from .._api import CachedFunction, Decorator, check_options, decorate
+from .._keys import Hasher
+from .._observe import OnEvict
 from .cache import OutlineCache
 from .ops import FunctionOps
 
@@ -55,6 +52,8 @@ def outline(
         isinstance(text, str) for pair in attributes.items() for text in pair
     ):
         raise TypeError("attributes must map names to MLIR text, as {'no_inline': 'unit'} does")
-    options = _options.check(Store, None, True, "module", ir, None, ignore, hasher, name, on_evict)
+    options = check_options(
+        scope="module", ir=ir, ignore=ignore, hasher=hasher, name=name, on_evict=on_evict
+    )
     cache = functools.partial(OutlineCache, ops=ops, attributes=dict(attributes))
     return decorate(cache, options, function)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-from .._mlir.binding import address
-from .._objects import contents, state_of
-from .._rules import rule_for
+from .._base import contents, state_of
+from .._keys import rule_for
+from .._mlir import address
 
 
 def functions_in(roots: Iterable[object]) -> Iterator[FunctionType | functools.partial[Any]]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .._admission import walk
-from .._mlir.binding import Handle, Role
-from .._objects import contents
-from .._scratch import plain, saved
+from .._base import contents
+from .._call import walk
+from .._keys import plain, saved
+from .._mlir import Handle, Role
 from .environment import cells, functions_in
 
 

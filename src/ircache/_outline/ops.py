@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from .._mlir.binding import Handle
+from .._mlir import Handle
 
 
 @runtime_checkable

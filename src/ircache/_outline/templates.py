@@ -7,11 +7,9 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .._keys import MAX_DEPTH
-from .._mlir.binding import Handle, Role
-from .._objects import defines, pairs, state_of
-from .._rules import Kind, rule_for
-from .._scratch import plain
+from .._base import defines, pairs, state_of
+from .._keys import MAX_DEPTH, Kind, plain, rule_for
+from .._mlir import Handle, Role
 
 _VALUE_LISTS = ("OpResultList", "OpOperandList", "BlockArgumentList")
 

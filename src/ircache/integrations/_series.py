@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .._records import CacheStats, EvictionCause
-from .._registry import totals
+from .._observe import CacheStats, EvictionCause, totals
 
 Samples = Iterator[tuple[dict[str, str], float]]
 

@@ -9,11 +9,10 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from .._decorators import lru_cache_ir
-from .._lifetimes import hooks
-from .._mlir.hooks import Reach
-from .._mlir.imports import AfterImport
-from .._rules import register_key
+from .._api import lru_cache_ir
+from .._keys import register_key
+from .._mlir import AfterImport, Reach
+from .._scopes import hooks
 from ._extras import require
 
 __all__ = ["install"]

@@ -1,0 +1,5 @@
+"""The `ircache` command."""
+
+from .run import main
+
+__all__ = ["main"]

@@ -1,0 +1,112 @@
+"""Short descriptions of keys, made without printing or touching a handle."""
+
+import enum
+import struct
+from collections.abc import Iterator, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from .key import Weak
+from .rules import KEYWORD, SHAPE, SHARED, Kind, Rule
+
+_KEY_WIDTH = 120
+_TEXT_WIDTH = 24
+_BRACKETS = {"tuple": "()", "list": "[]", "dict": "{}", "set": "{}", "state": "{}"}
+
+
+class Argument(NamedTuple):
+    position: int | str
+    tokens: tuple[Any, ...]
+    text: str
+
+
+def describe(tokens: tuple[Any, ...], objects: Sequence[Any]) -> str:
+    """The key as a call's arguments might be written."""
+    texts = []
+    for position, _, text in arguments(tokens, objects):
+        texts.append(f"{position}={text}" if isinstance(position, str) else text)
+        if len(texts) > _KEY_WIDTH:
+            break
+    return _clip(f"({', '.join(texts)})")
+
+
+def arguments(tokens: tuple[Any, ...], objects: Sequence[Any]) -> Iterator[Argument]:
+    reader = _Reader(tokens, objects)
+    index = 0
+    while reader.at < len(tokens):
+        tag, payload = tokens[reader.at : reader.at + 2]
+        if tag is SHARED and type(payload) is tuple:  # The spelled-out spans come last.
+            return
+        if tag is KEYWORD:
+            reader.at += 2
+        start = reader.at
+        text = reader.read()
+        yield Argument(payload if tag is KEYWORD else index, tokens[start : reader.at], text)
+        index += 1
+
+
+def _clip(text: str) -> str:
+    return text if len(text) <= _KEY_WIDTH else f"{text[: _KEY_WIDTH - 3]}..."
+
+
+class _Reader:
+    def __init__(self, tokens: tuple[Any, ...], objects: Sequence[Any]) -> None:
+        self.at = 0
+        self._tokens = tokens
+        self._objects = iter(objects)
+
+    def read(self) -> str:
+        tag, payload = self._tokens[self.at : self.at + 2]
+        self.at += 2
+        if tag is SHARED:
+            return "<large container>"
+        if tag is SHAPE:
+            return _shape(payload)
+        if tag.kind is Kind.TEXT:
+            return _text(payload)
+        if tag.kind in (Kind.ATOM, Kind.FLOAT):
+            return _number(payload)
+        if tag.kind in (Kind.TUPLE, Kind.PARTS):
+            return _container(tag, [self.read() for _ in range(payload)])
+        text = _name(next(self._objects)) or f"<{tag.name} {hash(payload) & 0xFFFFFFFF:08x}>"
+        if tag.kind in (Kind.WRAPPER, Kind.UNIQUE_RECORD):
+            text += self.read().replace("{}", "")
+        return text
+
+
+def _text(payload: Any) -> str:
+    if type(payload) is tuple:
+        return f"<{payload[0]:,} long, digest {payload[1].hex()[:8]}>"
+    if len(payload) > _TEXT_WIDTH:
+        return f"{payload[:_TEXT_WIDTH]!r}<{len(payload):,} long>"
+    return repr(payload)
+
+
+def _number(payload: Any) -> str:
+    if type(payload) is bytes:
+        return repr(struct.unpack("d", payload)[0])
+    if type(payload) is int and payload.bit_length() > 128:
+        return f"<{payload.bit_length():,}-bit int>"
+    return repr(payload)
+
+
+def _shape(part: Any) -> str:
+    return _container(SHAPE, list(map(_shape, part))) if type(part) is tuple else _number(part)
+
+
+def _container(tag: Rule, parts: list[str]) -> str:
+    if tag.is_named:
+        parts = [f"{name}: {value}" for name, value in zip(parts[::2], parts[1::2], strict=True)]
+    inside = ", ".join(parts) + ("," if tag.name == "tuple" and len(parts) == 1 else "")
+    brackets = _BRACKETS.get(tag.name) or f"{tag.name}()"
+    return _clip(f"{brackets[:-1]}{inside}{brackets[-1]}")
+
+
+def _name(obj: Any) -> str | None:
+    if type(obj) is Weak:
+        obj = obj()
+    if issubclass(type(obj), type | FunctionType):
+        return str(obj.__name__)
+    if issubclass(type(obj), enum.Enum):
+        return f"{type(obj).__name__}.{obj._name_}"
+    return None

@@ -1,0 +1,105 @@
+"""Each cache's counts, and the listeners that hear of them."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from .._base import Counters, Entry, guard, local
+from .records import (
+    Bypass,
+    CacheStats,
+    CallEvent,
+    Counts,
+    EvictionCause,
+    EvictionEvent,
+    ScopeKind,
+)
+
+Listener: TypeAlias = Callable[[CallEvent | EvictionEvent], object]
+OnEvict: TypeAlias = Callable[[EvictionEvent], object]
+
+listeners: list[Listener] = []
+
+
+class Metrics:
+    """Refers to nothing of a user's, so it may outlive its function."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.counters = Counters()
+        self.bypasses: Counter[str] = Counter()
+        self.evictions: Counter[str] = Counter()
+        # The latest cause of each kind of bypass, for the report's advice.
+        self.details: dict[str, str] = {}
+
+    def count_bypass(self, bypass: Bypass) -> None:
+        self._tally(bypass)
+        if listeners:
+            publish_call(CallEvent(self.name, "bypass", bypass.detail, bypass.reason))
+
+    @guard.locked
+    def _tally(self, bypass: Bypass) -> None:
+        self.details[bypass.reason] = bypass.detail
+        self.bypasses[bypass.reason] += 1
+
+    def absorb(self, other: "Metrics") -> None:
+        for name in ("hits", "misses", "size_evictions", "closed_evictions", "body_seconds"):
+            total = getattr(self.counters, name) + getattr(other.counters, name)
+            setattr(self.counters, name, total)
+        self.bypasses.update(other.bypasses)
+        self.evictions.update(other.evictions)
+        self.details.update(other.details)
+
+    @guard.locked
+    def stats(self, size: int, scopes: int) -> CacheStats:
+        counters = self.counters
+        quiet = {
+            EvictionCause.SIZE: counters.size_evictions,
+            EvictionCause.SCOPE_CLOSED: counters.closed_evictions,
+        }
+        return CacheStats(
+            self.name,
+            counters.hits,
+            counters.misses,
+            Counts(self.bypasses),
+            Counts(self.evictions + Counter(quiet)),
+            size,
+            scopes,
+            counters.body_seconds,
+        )
+
+
+def publish_call(event: CallEvent) -> None:
+    # A listener may call a cache. Telling it of that call would never end.
+    if not local.thread.listening:
+        _publish(event, listeners)
+
+
+def publish_evictions(
+    name: str, scope: ScopeKind, cause: EvictionCause, entries: list[Entry], own: OnEvict | None
+) -> None:
+    from .._keys import describe
+
+    now = time.perf_counter()
+    events = [
+        EvictionEvent(name, cause, scope, describe(e.tokens, e.objects), e.hits, now - e.born)
+        for e in entries
+    ]
+    entries.clear()  # Released first, since a listener may edit or free their IR.
+    for event in events:
+        _publish(event, [own, *listeners] if own else listeners)
+
+
+def _publish(event: CallEvent | EvictionEvent, audience: Iterable[Callable[[Any], object]]) -> None:
+    thread = local.thread
+    was_listening, thread.listening = thread.listening, True
+    try:
+        for listener in list(audience):
+            try:
+                listener(event)
+            except Exception:
+                logging.getLogger("ircache").exception("A listener failed on %r", event)
+    finally:
+        thread.listening = was_listening

@@ -1,0 +1,370 @@
+"""Random programs, run with and without the cache.
+
+    python tests/differential/state_machine.py [--steps N] [--sabotage key|invalidation]
+
+It prints the steps taken, and a digest of every count and event, which both implementations share.
+"""
+
+import argparse
+import collections
+import contextlib
+import gc
+import hashlib
+import itertools
+import weakref
+
+import cachetools
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from support import (
+    POLICIES,
+    Wrapped,
+    add,
+    constant,
+    declare,
+    i32,
+    ir,
+    mul,
+    new_context,
+    region,
+    run_passes,
+    use,
+    value_of,
+)
+
+import ircache
+
+
+def ticking():
+    return itertools.count().__next__
+
+
+ALL_POLICIES = POLICIES | {
+    "expiring": lambda size, **options: ircache.ttl_cache_ir(size, 40, ticking(), **options),
+    "fifo": lambda size, **options: ircache.cached_ir(
+        lambda: cachetools.FIFOCache(size), **options
+    ),
+}
+EDITS = ("erase", "detach", "move", "append", "set attribute", "set operand")
+
+
+class World:
+    """Runs steps. `decorate(function, **options)` is a cache, or changes nothing."""
+
+    def __init__(self, decorate, outline):
+        self.calls, self.runs, self.cached = collections.Counter(), collections.Counter(), {}
+        self.contexts = {}
+        self.modules = []
+        self.frames = []  # What is entered, and the insertion point and module that then hold.
+        self.sinks = 0
+
+        def helper(name, body, decorate=decorate, **options):
+            def counted(*args, **kwargs):
+                self.runs[name] += 1
+                return body(*args, **kwargs)
+
+            def call(*args, **kwargs):
+                self.calls[name] += 1
+                return self.cached[name](*args, **kwargs)
+
+            self.cached[name] = decorate(counted, name=name, **options)
+            return call
+
+        self.constant = helper("constant", constant)
+        self.add = helper("add", add)
+        self.read = helper("read", value_of)
+        self.total = helper("total", lambda items: self.constant(sum(items)))
+        self.by_sign = helper("by_sign", lambda x: mul(x, self.constant(2 + x.signed)))
+        self.vector = helper("vector", lambda n: ir.VectorType.get([n], i32()), scope="context")
+        self.symbol = helper("symbol", self._declare_once, scope="module")
+        self.scaled = outline(lambda x, n: mul(x, constant(n)))
+        self.enter_module(0)
+
+    def _declare_once(self, name):
+        module = self.frames[-1][2]
+        if name in (table := ir.SymbolTable(module.operation)):
+            return table[name]
+        with ir.InsertionPoint(module.body):
+            return declare(name)
+
+    def _enter(self, handle, ip=None, module=None):
+        handle.__enter__()
+        self.frames.append((handle, ip or self.frames[-1][1], module or self.frames[-1][2]))
+
+    def enter_module(self, which):
+        if which not in self.contexts:
+            self.contexts[which] = new_context()
+        location = ir.Location.unknown(self.contexts[which])
+        with location:
+            module = ir.Module.create()
+            with ir.InsertionPoint(module.body):
+                block = declare("main", visibility="public").regions[0].blocks.append()
+            ip = ir.InsertionPoint(ir.Operation.create("func.return", ip=ir.InsertionPoint(block)))
+        self.modules.append(module)
+        self._enter(location, ip, module)
+        self._enter(ip)
+
+    def enter_region(self):
+        with ir.InsertionPoint(region()):
+            ip = ir.InsertionPoint(ir.Operation.create("test.end"))
+        self._enter(ip, ip)
+
+    def enter_again(self, what):
+        _, ip, module = self.frames[-1]
+        self._enter({"ip": ip, "context": module.context, "location": ir.Location.name("a")}[what])
+
+    def leave(self):
+        if len(self.frames) > 2:
+            handle, ip, _ = self.frames.pop()
+            handle.__exit__(None, None, None)
+            if handle is ip and ip is self.frames[-1][1] and not self._is_entered(ip):
+                self.frames.pop()[0].__exit__(None, None, None)  # The module's location.
+
+    def _is_entered(self, ip):
+        return any(handle is ip for handle, _, _ in self.frames)
+
+    def build(self, expression):
+        match expression:
+            case ("add", left, right):
+                return self.add(self.build(left), self.build(right))
+            case ("total", items):
+                return self.total(list(items))
+            case ("by_sign", inner, signed):
+                return self.by_sign(Wrapped(self.build(inner), signed))
+            case ("scaled", inner, n):
+                return self.scaled(self.build(inner), n)
+            case ("read", n):
+                return self.constant(self.read(self.constant(n)))
+        return self.constant(expression)
+
+    def sink(self, expression, ip=None):
+        value = self.build(expression) if ip is None else self.constant(expression, ip=ip)
+        self._sink([value], {}, ip)
+
+    def _sink(self, operands, attributes, ip=None):
+        self.sinks += 1
+        attributes = {"id": ir.IntegerAttr.get(i32(), self.sinks), **attributes}
+        ir.Operation.create("test.sink", operands=operands, attributes=attributes, ip=ip)
+
+    def sink_further_out(self, number, depth):
+        module = self.frames[-1][2]
+        points = [ip for _, ip, other in self.frames if other is module]
+        self.sink(number, points[depth % len(points)])
+
+    def sink_type_and_symbol(self, n):
+        name = self.symbol(f"symbol{n}").attributes["sym_name"]
+        assert f"symbol{n}" in ir.SymbolTable(self.frames[-1][2].operation)
+        self._sink([], {"type": ir.TypeAttr.get(self.vector(n)), "name": name})
+
+    def erase_symbol(self, n):
+        self.symbol(f"symbol{n}").erase()
+
+    def edit(self, kind, n):
+        """Ask for a value, and spoil it if nothing uses it, which changes no program's meaning."""
+        value = self.constant(n)
+        self.read(value)
+        if kind == "set operand":
+            value = self.add(value, value)
+        if list(value.uses):
+            return
+        op = value.owner
+        del value
+        if kind == "erase":
+            op.erase()
+        elif kind == "detach":
+            op.detach_from_parent()
+        elif kind == "set attribute":
+            op.attributes["value"] = ir.IntegerAttr.get(i32(), 77)
+        elif kind == "set operand":
+            other = constant(77, ip=ir.InsertionPoint(op))
+            op.operands[0] = other
+        else:
+            with ir.InsertionPoint(block := region()):
+                op.move_before(use()) if kind == "move" else (block.append(op), use())
+
+    def move_reference(self, n):
+        with ir.InsertionPoint(region()), ir.InsertionPoint(reference := use()):
+            reference.move_before(self.constant(n).owner)
+            self.sink(n)
+
+    def run_pass(self, name):
+        run_passes(self.frames[-1][2], name)
+
+    def collect(self, generation):
+        gc.collect(generation)
+
+    def invalidate(self):
+        ircache.invalidate(self.frames[-1][2].context)
+
+    def clear(self):
+        getattr(self.cached["constant"], "cache_clear", list)()
+
+    def finish(self):
+        """Close every block, and return what the modules compute."""
+        for handle, _, _ in reversed(self.frames):
+            handle.__exit__(None, None, None)
+        self.frames.clear()
+        computed = {}
+        for module in self.modules:
+            with module.context:
+                assert module.operation.verify()
+                evaluate(module, "main", [], computed)
+        assert len(computed) == self.sinks
+        return computed
+
+
+def evaluate(module, name, arguments, sinks):
+    """Interpret a function. A use that its definition does not dominate is a KeyError."""
+
+    def run(block, values):
+        for op in (view.operation for view in block.operations):
+            operands = [values[ir.Value(operand)] for operand in op.operands]
+            if op.name == "func.return":
+                return operands
+            if op.name == "test.sink":
+                facts = [str(op.attributes[n]) for n in ("type", "name") if n in op.attributes]
+                sinks[ir.IntegerAttr(op.attributes["id"]).value] = repr([operands, facts])
+            elif op.name == "test.region":
+                run(op.regions[0].blocks[0], dict(values))
+            elif len(op.results):
+                values[ir.Value(op.result)] = result_of(op, operands)
+
+    def result_of(op, operands):
+        if op.name == "arith.constant":
+            return value_of(ir.Value(op.result))
+        if op.name == "func.call":
+            callee = ir.FlatSymbolRefAttr(op.attributes["callee"]).value
+            return evaluate(module, callee, operands, sinks)[0]
+        left, right = operands
+        return {"arith.addi": left + right, "arith.muli": left * right}[op.name]
+
+    block = ir.SymbolTable(module.operation)[name].regions[0].blocks[0]
+    return run(block, dict(zip(map(ir.Value, block.arguments), arguments, strict=True)))
+
+
+integers = st.integers(0, 3)
+numbers = integers | st.sampled_from([0.0, -0.0, 1.0])
+expressions = numbers | st.recursive(
+    integers | st.tuples(st.just("total"), st.lists(integers, max_size=2)),
+    lambda inner: (
+        st.tuples(st.just("add"), inner, inner)
+        | st.tuples(st.just("by_sign"), inner, st.booleans())
+        | st.tuples(st.just("scaled"), inner, integers)
+        | st.tuples(st.just("read"), integers)
+    ),
+    max_leaves=3,
+)
+
+
+def step(name, *strategies):
+    def take(self, args):
+        self.take(name, args)
+
+    take.__name__ = name
+    return rule(args=st.tuples(*strategies))(take)
+
+
+class Machine(RuleBasedStateMachine):
+    steps = 0
+    digest = hashlib.sha256()
+    policies = itertools.cycle(ALL_POLICIES)
+    world = None
+
+    @initialize(size=st.sampled_from([2, 128]), observer=st.sampled_from([None, "own", "all"]))
+    def start(self, size, observer):
+        policy = ALL_POLICIES[next(self.policies)]
+        self.program, self.events, self.observer = [], [], observer
+        on_evict = self.events.append if observer == "own" else None
+        self.subscription = observer == "all" and ircache.subscribe(self.events.append)
+        self.world = World(
+            lambda function, **options: policy(size, on_evict=on_evict, **options)(function),
+            ircache.outline,
+        )
+
+    def take(self, name, args):
+        Machine.steps += 1
+        self.program.append((name, args))
+        getattr(self.world, name)(*args)
+        for helper, cached in self.world.cached.items():
+            stats, calls = cached.cache_stats(), self.world.calls[helper]
+            assert (stats.calls, stats.hits) == (calls, calls - self.world.runs[helper])
+            assert stats.misses == stats.size + sum(stats.evictions.values())
+            entries = [(entry.scope, entry.hits) for entry in cached.cache_entries()]
+            self.record(
+                stats.hits, sorted(stats.evictions.items()), stats.bypasses, sorted(entries)
+            )
+
+    def record(self, *facts):
+        self.digest.update(repr(facts).encode())
+
+    sink, sink_2, sink_3 = (step("sink", expressions) for _ in range(3))
+    edit, edit_2 = (step("edit", st.sampled_from(EDITS), integers) for _ in range(2))
+    move_reference = step("move_reference", integers)
+    sink_further_out = step("sink_further_out", numbers, integers)
+    sink_type_and_symbol = step("sink_type_and_symbol", st.integers(1, 3))
+    erase_symbol = step("erase_symbol", st.integers(1, 3))
+    enter_module = step("enter_module", st.integers(0, 5))
+    enter_region = step("enter_region")
+    enter_again = step("enter_again", st.sampled_from(["ip", "context", "location"]))
+    leave, leave_2 = (step("leave") for _ in range(2))
+    run_pass = step("run_pass", st.sampled_from(["canonicalize", "cse"]))
+    collect = step("collect", st.integers(0, 2))
+    invalidate = step("invalidate")
+    clear = step("clear")
+
+    def teardown(self):
+        if self.world is None:
+            return
+        world, self.world = self.world, None
+        with self.subscription or contextlib.nullcontext():
+            computed = world.finish()
+            references = list(map(weakref.ref, [*world.modules, *world.contexts.values()]))
+            world.modules.clear()
+            world.contexts.clear()
+            gc.collect()
+        assert not any(reference() for reference in references)
+        for name, cached in world.cached.items():
+            stats = cached.cache_stats()
+            events = [event for event in self.events if event.cache == name]
+            causes = collections.Counter(e.cause for e in events if e.kind == "eviction")
+            assert stats.size == 0 and (not self.observer or causes == dict(stats.evictions))
+            self.record([(event.kind, getattr(event, "cause", "")) for event in events])
+
+        plain = World(lambda function, **options: function, lambda function: function)
+        for name, args in self.program:
+            if name != "collect":
+                getattr(plain, name)(*args)
+        assert plain.finish() == computed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--sabotage", choices=["key", "invalidation"])
+    options = parser.parse_args()
+    if options.sabotage == "key":
+        ircache._keys.key.float_token = float
+    elif options.sabotage == "invalidation":
+        ircache._scopes.lifetimes._end_stale_entries = lambda context, reach: None
+
+    gc.collect()
+    gc.freeze()  # Makes each collection quick.
+    gc.disable()  # They happen where the program says, so that runs can be compared.
+    quick = settings(
+        max_examples=21,
+        stateful_step_count=60,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    for batch in itertools.count():
+        run_state_machine_as_test(seed(batch)(lambda: Machine()), settings=quick)
+        if Machine.steps >= options.steps:
+            break
+    print(Machine.steps, Machine.digest.hexdigest())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""Runs state_machine.py, with freed memory overwritten."""
+
+import pytest
+from support import ROOT, python
+
+MACHINE = ROOT / "tests/differential/state_machine.py"
+pytestmark = pytest.mark.slow
+
+
+def test_random_programs_agree_with_no_cache_and_across_implementations():
+    here = python(MACHINE).stdout
+    assert int(here.split()[0]) >= 2000
+    assert python(MACHINE, env={"IRCACHE_PURE_PYTHON": "1"}).stdout == here
+
+
+@pytest.mark.parametrize("part", ["key", "invalidation"])
+def test_it_notices_a_missing_rule(part):
+    done = python(MACHINE, "--sabotage", part, check=False)
+    crashed = done.returncode < 0
+    assert crashed or "Falsifying example" in done.stderr or "Failing test case" in done.stderr
