@@ -30,8 +30,9 @@ class Observer(NamedTuple):
     entered: Callable[[Binding, Handle], None]
     exited: Callable[[Binding, Handle], None]
     module_made: Callable[[Handle], None]
-    # Makes an edit of these arguments, or of what they are in, by calling the last parameter.
-    edit: Callable[[Sequence[Any], Reach, Callable[[], Any]], Any]
+    # Takes a name such as "Operation.erase", the edit's arguments and its reach. It makes the
+    # edit by calling the last parameter.
+    edit: Callable[[str, Sequence[Any], Reach, Callable[[], Any]], Any]
     # Empty while no context has entries.
     contexts: Sized
     # Makes a quicker wrapper that does the work of `entered` or `exited`, if there is one.
@@ -174,6 +175,7 @@ class Hooks:
 
     def _edit(self, path: str, reach: Reach, original: _Function) -> _Function:
         observer, is_driver = self._observer, path in DRIVERS
+        method = path.partition(".")[2].replace("_OperationBase", "Operation")
         deletes, sets_attribute = path.endswith("__delitem__"), path.endswith("Map.__setitem__")
 
         def edit(*args: Any, **kwargs: Any) -> Any:
@@ -190,7 +192,8 @@ class Hooks:
             for is_exempt in self.exemptions:
                 if is_exempt(sys._getframe().f_back, actual):
                     return original(*args, **kwargs)
-            return observer.edit(subjects, actual, functools.partial(original, *args, **kwargs))
+            apply = functools.partial(original, *args, **kwargs)
+            return observer.edit(method, subjects, actual, apply)
 
         return edit
 

@@ -227,7 +227,7 @@ def _module_made(module: Handle) -> None:
         _sweep_loose_points(key)
 
 
-def _edit(subjects: Sequence[Any], reach: Reach, apply: Callable[[], T]) -> T:
+def _edit(method: str, subjects: Sequence[Any], reach: Reach, apply: Callable[[], T]) -> T:
     """End what an edit may make stale, and then apply it with this context's caches off."""
     thread = local.thread
     if thread.quiet:
@@ -265,7 +265,7 @@ def invalidate(context: Handle | None = None) -> None:
     """
     if context is not None and rule_for(type(context)).role is not Role.CONTEXT:
         raise TypeError(f"context must be an MLIR Context or None, not {type(context).__name__}")
-    _edit([context], Reach.TYPES, lambda: None)
+    _edit("invalidate", [context], Reach.TYPES, lambda: None)
 
 
 @contextlib.contextmanager
