@@ -28,7 +28,7 @@ from ._observe import (
 from ._outline import FunctionOps, outline
 from ._scopes import disabled, invalidate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BypassReason",

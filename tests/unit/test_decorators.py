@@ -122,7 +122,7 @@ def test_bad_option(make, error, message):
 @pytest.mark.parametrize("decorator", [lru_cache_ir, ttl_cache_ir, weak_cache_ir, cached_ir])
 def test_options_are_spelled_out(decorator):
     parameters = inspect.signature(decorator).parameters
-    for name in ("scope", "ir", "key", "ignore", "hasher", "name", "on_evict"):
+    for name in ("scope", "ir", "key", "ignore", "depends_on", "hasher", "name", "on_evict"):
         assert parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
 
 

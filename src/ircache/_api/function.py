@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
-from .._call import BaseCache, CallableBase, adopt, attach
+from .._call import BaseCache, CallableBase, Options, adopt, attach
 from .._observe import CacheInfo, CacheStats, EntryInfo, Explanation
 
 P = ParamSpec("P")
@@ -14,6 +14,8 @@ R = TypeVar("R")
 S = TypeVar("S")
 R_co = TypeVar("R_co", covariant=True)
 S_contra = TypeVar("S_contra", contravariant=True)
+
+MakeCache = Callable[[Any, Options], BaseCache]
 
 functions: "weakref.WeakValueDictionary[int, CachedFunction[..., Any]]" = (
     weakref.WeakValueDictionary()
@@ -29,7 +31,8 @@ class CachedFunction(CallableBase, Generic[P, R]):
 
     __slots__ = ("__dict__", "__weakref__", "_at_clear")
 
-    def __init__(self, cache: BaseCache) -> None:
+    def __init__(self, make_cache: MakeCache, options: Options, function: Callable[P, R]) -> None:
+        cache = make_cache(function, options)
         attach(self, cache)
         self._at_clear = (0, 0)
         functools.update_wrapper(self, cache.function)

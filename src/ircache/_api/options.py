@@ -4,6 +4,7 @@ import inspect
 import numbers
 import operator
 from collections.abc import Callable, Iterable
+from datetime import timedelta
 from types import ModuleType
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -71,13 +72,16 @@ def check_maxsize(maxsize: Any) -> int | None:
         raise TypeError(f"maxsize must be an int or None, not {type(maxsize).__name__}") from None
 
 
-def check_ttl(ttl: Any, timer: Any) -> None:
+def check_ttl(ttl: Any, timer: Any) -> Any:
+    """Return `ttl` in a form that can be added to what `timer` returns."""
     if not callable(timer):
         raise TypeError(f"timer must be a callable, not {type(timer).__name__}")
-    if not isinstance(ttl, numbers.Real):
-        raise TypeError(f"ttl must be a number, in the timer's unit, not {type(ttl).__name__}")
-    if not float(ttl) > 0:
+    if not isinstance(ttl, numbers.Real | timedelta):
+        raise TypeError(f"ttl must be a number or a timedelta, not {type(ttl).__name__}")
+    amount = ttl.total_seconds() if isinstance(ttl, timedelta) else float(ttl)
+    if not amount > 0:
         raise ValueError(f"ttl must be above zero, not {ttl!r}")
+    return amount if isinstance(ttl, timedelta) and isinstance(timer(), numbers.Real) else ttl
 
 
 def check_factory(factory: Factory) -> int | None:
