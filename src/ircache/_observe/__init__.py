@@ -1,6 +1,14 @@
 """Counts, events and records. None of it holds IR."""
 
-from .metrics import Listener, Metrics, OnEvict, listeners, publish_call, publish_evictions
+from .metrics import (
+    Listener,
+    Metrics,
+    OnEvict,
+    listeners,
+    publish_call,
+    publish_eviction,
+    publish_evictions,
+)
 from .records import (
     Bypass,
     BypassReason,
@@ -13,6 +21,8 @@ from .records import (
     Explanation,
     Outcome,
     ScopeKind,
+    Source,
+    StorageStats,
 )
 from .registry import Total, register, retire, totals
 
@@ -31,9 +41,12 @@ __all__ = [
     "OnEvict",
     "Outcome",
     "ScopeKind",
+    "Source",
+    "StorageStats",
     "Total",
     "listeners",
     "publish_call",
+    "publish_eviction",
     "publish_evictions",
     "register",
     "retire",

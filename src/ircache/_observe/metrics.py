@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from .._base import Counters, Entry, guard, local
@@ -15,6 +15,7 @@ from .records import (
     EvictionCause,
     EvictionEvent,
     ScopeKind,
+    StorageStats,
 )
 
 Listener: TypeAlias = Callable[[CallEvent | EvictionEvent], object]
@@ -33,6 +34,15 @@ class Metrics:
         self.evictions: Counter[str] = Counter()
         # The latest cause of each kind of bypass, for the report's advice.
         self.details: dict[str, str] = {}
+        # Only a persistent cache has these. They are named after the fields of `StorageStats`.
+        self.storage: Counter[str] | None = None
+
+    @guard.locked
+    def count_storage(self, amounts: Mapping[str, Any]) -> None:
+        """Add to the counts and times of a persistent cache."""
+        if self.storage is None:
+            self.storage = Counter()
+        self.storage.update(amounts)
 
     def count_bypass(self, bypass: Bypass) -> None:
         self._tally(bypass)
@@ -51,6 +61,8 @@ class Metrics:
         self.bypasses.update(other.bypasses)
         self.evictions.update(other.evictions)
         self.details.update(other.details)
+        if other.storage is not None:
+            self.count_storage(other.storage)
 
     @guard.locked
     def stats(self, size: int, scopes: int) -> CacheStats:
@@ -68,6 +80,7 @@ class Metrics:
             size,
             scopes,
             counters.body_seconds,
+            None if self.storage is None else StorageStats(**self.storage),
         )
 
 
@@ -89,7 +102,12 @@ def publish_evictions(
     ]
     entries.clear()  # Released first, since a listener may edit or free their IR.
     for event in events:
-        _publish(event, [own, *listeners] if own else listeners)
+        publish_eviction(event, own)
+
+
+def publish_eviction(event: EvictionEvent, own: OnEvict | None) -> None:
+    """Tell a function's `on_evict`, and then the listeners."""
+    _publish(event, [own, *listeners] if own else listeners)
 
 
 def _publish(event: CallEvent | EvictionEvent, audience: Iterable[Callable[[Any], object]]) -> None:

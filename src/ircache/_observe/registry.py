@@ -29,7 +29,8 @@ def register(metrics: Metrics, cache: Sized) -> None:
 @guard.exclusive
 def retire(metrics: Metrics) -> None:
     """Fold a dropped function's counts into its name's, so that totals never go down."""
-    if _live.pop(metrics, None) and (metrics.counters.misses or metrics.bypasses):
+    was_called = metrics.counters.hits or metrics.counters.misses or metrics.bypasses
+    if _live.pop(metrics, None) and was_called:
         _retired.setdefault(metrics.name, Metrics(metrics.name)).absorb(metrics)
 
 

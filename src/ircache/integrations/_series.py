@@ -39,9 +39,35 @@ def _evictions(stats: CacheStats) -> Samples:
         yield {"cause": cause.value}, stats.evictions[cause]
 
 
+def _storage(label: str | None, **fields: str) -> Callable[[CacheStats], Samples]:
+    """Read fields of `StorageStats`, each under one value of `label`."""
+
+    def read(stats: CacheStats) -> Samples:
+        if stats.storage:
+            for value, field in fields.items():
+                yield {label: value} if label else {}, getattr(stats.storage, field)
+
+    return read
+
+
+_STORAGE_HITS = _storage("source", disk="disk_hits", server="server_hits")
+_STORAGE_ERRORS = _storage("source", disk="disk_errors", server="server_errors")
+_WAITS = _storage(None, all="waits")
+_UNSHARED = _storage(None, all="too_large_to_share")
+_SAVED = _storage(None, all="saved_seconds")
+_OVERHEAD = _storage(
+    "step", key="key_seconds", read="read_seconds", write="write_seconds", wait="wait_seconds"
+)
+
 SERIES = (
     Series("requests", "", "Calls of a cached function.", True, _requests),
     Series("evictions", "", "Entries that have left.", True, _evictions),
     Series("size", "", "Entries in all live scopes.", False, lambda s: iter([({}, s.size)])),
     Series("body", "s", "Time in the body.", True, lambda s: iter([({}, s.body_seconds)])),
+    Series("storage_hits", "", "Hits of a persistent cache.", True, _STORAGE_HITS),
+    Series("storage_errors", "", "Failed uses of the folder or server.", True, _STORAGE_ERRORS),
+    Series("waits", "", "Calls that waited for another caller's result.", True, _WAITS),
+    Series("too_large_to_share", "", "Results that the server cannot take.", True, _UNSHARED),
+    Series("saved", "s", "Time that it took to make the entries that were hit.", True, _SAVED),
+    Series("overhead", "s", "Time that a persistent cache spent itself.", True, _OVERHEAD),
 )
