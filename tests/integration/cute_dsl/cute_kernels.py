@@ -20,7 +20,11 @@ from cutlass import Constexpr, Float16, Float32, Int32
 from cutlass.cute.nvgpu import cpasync, warp
 from cutlass.cute.runtime import make_fake_compact_tensor
 from cutlass.cutlass_dsl import CuTeDSL
-from cutlass.memory import SmemAllocator
+
+try:
+    from cutlass.memory import SmemAllocator
+except ModuleNotFoundError:  # Older releases keep it here.
+    from cutlass.utils import SmemAllocator
 
 
 @cute.kernel

@@ -1,0 +1,71 @@
+"""Puts an in-memory cache behind every helper that CuTe DSL decorates with `lru_cache_ir`."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import FrameType, ModuleType
+from typing import Any
+
+from ..._api import lru_cache_ir
+from ..._keys import register_key
+from ..._mlir import AfterImport, Reach
+from ..._scopes import hooks
+from ._layout import CONTROL_FLOW, DECORATOR, LOCATIONS, SCALARS
+
+
+def install(share_locations: bool) -> None:
+    """Arrange to patch each of CuTe DSL's modules as soon as it has been imported."""
+    patched = {DECORATOR, LOCATIONS, SCALARS}
+    sys.meta_path.insert(0, AfterImport(patched.__contains__, partial(_patch, share_locations)))
+    hooks.exemptions.append(_is_part_of_building)
+
+
+def _patch(share_locations: bool, module: ModuleType) -> None:
+    namespace = vars(module)
+    if module.__name__ == DECORATOR:
+        namespace["lru_cache_ir"] = _make_decorator(share_locations)
+    elif module.__name__ == LOCATIONS:
+        # CuTe DSL takes an op's line from the first frame outside these packages.
+        namespace["_FRAMEWORK_MODULE_PREFIXES"] += ("ircache",)
+    elif module.__name__ == SCALARS:
+        register_key(namespace["Numeric"], _scalar_key)
+
+
+def _is_part_of_building(frame: FrameType | None, reach: Reach) -> bool:
+    """Whether CuTe DSL itself is finishing an op that it has just made, outside any cache.
+
+    It adds attributes to new ops, and moves a conditional expression's arms into place.
+    """
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        # The generated setters are skipped, since they act for their caller.
+        if not module.startswith("cutlass._mlir."):
+            adds_attribute = reach is Reach.VALUES and module.startswith("cutlass.")
+            return adds_attribute or module == CONTROL_FLOW
+        frame = frame.f_back
+    return False
+
+
+def _scalar_key(scalar: Any) -> object:
+    return scalar.value
+
+
+def _make_decorator(share_locations: bool) -> Callable[..., Any]:
+    def replacement(maxsize: int | None = 128, typed: bool = True) -> Callable[[Any], Any]:
+        def decorate(function: Any) -> Any:
+            ignore = ("loc",) if share_locations and _takes_loc(function) else ()
+            cached = lru_cache_ir(maxsize, typed, ignore=ignore)(function)
+            # CuTe DSL's own decorators copy a function's `__dict__`, and so pass these on.
+            vars(cached).update(cache_info=cached.cache_info, cache_clear=cached.cache_clear)
+            return cached
+
+        return decorate
+
+    return replacement
+
+
+def _takes_loc(function: Any) -> bool:
+    # On Python 3.14, `inspect.signature` evaluates annotations, which may name a later class.
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code is not None and "loc" in inspect.getargs(code).args
