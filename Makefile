@@ -2,7 +2,7 @@
 PYTHON ?= python3
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_c/*)
 
-.PHONY: demo test test-slow lint bench clean
+.PHONY: demo test test-slow test-torch lint bench clean
 
 demo: .venv/ready
 	.venv/bin/python examples/stencil.py
@@ -13,6 +13,10 @@ test: .venv/ready
 test-slow: .venv/ready
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 -m slow
 
+# torch is too large for CI.
+test-torch: .venv-torch/ready
+	.venv-torch/bin/python -m pytest -q --torch tests/integration/torch_compile
+
 lint: .venv/ready
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
@@ -22,7 +26,7 @@ bench: .venv-bench/ready $(if $(shell command -v micromamba),.envs/upstream/read
 	.venv-bench/bin/python benchmarks/run.py --upstream .envs/upstream/bin/python
 
 clean:
-	rm -rf .venv .venv-bench .envs build dist src/*.egg-info src/ircache/*.so
+	rm -rf .venv .venv-* .envs build dist src/*.egg-info src/ircache/*.so
 
 # Dependency groups need pip 25.1.
 define install
@@ -34,6 +38,10 @@ endef
 .venv/ready: $(INSTALL_INPUTS)
 	$(PYTHON) -m venv .venv
 	$(call install,-e ".[prometheus]" --group iree --group test --group lint)
+
+.venv-torch/ready: $(INSTALL_INPUTS)
+	$(PYTHON) -m venv .venv-torch
+	$(call install,-e . --group torch)
 
 .venv-bench/ready: $(INSTALL_INPUTS)
 	$(PYTHON) -m venv .venv-bench

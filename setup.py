@@ -1,13 +1,17 @@
-"""The accelerator. It is optional: where it cannot be built, the package installs without it."""
+"""Builds the C accelerator. Where that fails, the package installs without it."""
 
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
 
+SOURCE = Path("src/ircache/_c")
+
 speedups = Extension(
     "ircache._speedups",
-    sources=sorted(map(Path.as_posix, Path("src/ircache/_c").glob("*.c"))),
-    depends=["src/ircache/_c/speedups.h"],
+    sources=sorted(path.as_posix() for path in SOURCE.glob("*.c")),
+    depends=sorted(path.as_posix() for path in SOURCE.glob("*.h")),
     optional=True,
 )
-setup(ext_modules=[speedups])
+# The accelerator relies on the GIL, so free-threaded Python uses the Python implementation.
+setup(ext_modules=[] if sysconfig.get_config_var("Py_GIL_DISABLED") else [speedups])

@@ -24,6 +24,7 @@ def pytest_addoption(parser):
     parser.addoption("--binding", choices=BINDINGS, default="iree", help="the binding under test")
     parser.addoption("--second-binding", choices=BINDINGS, help="also test two in one process")
     parser.addoption("--numba", action="store_true", help="also test the Numba integration")
+    parser.addoption("--torch", action="store_true", help="also test under torch.compile")
 
 
 def pytest_configure(config):
@@ -37,6 +38,7 @@ def pytest_ignore_collect(collection_path, config):
         "cute_dsl": config.option.binding == "cute",
         "jax_lowering": config.option.binding == "jax",
         "numba_names": config.option.numba,
+        "torch_compile": config.option.torch,
         "test_two_bindings.py": config.option.second_binding,
         "test_docs.py": config.option.binding == "iree",
         "test_execution.py": config.option.binding in ("iree", "upstream"),

@@ -1,5 +1,6 @@
 """Caches for Python-embedded MLIR DSLs."""
 
+from . import _api
 from ._api import (
     CachedFunction,
     Report,
@@ -59,3 +60,6 @@ __all__ = [
     "ttl_cache_ir",
     "weak_cache_ir",
 ]
+
+_api.publish_names(__name__)
+_api.support_torch_compile()

@@ -1,7 +1,9 @@
 """Prometheus and OpenTelemetry."""
 
 import gc
+import threading
 import urllib.request
+from wsgiref.simple_server import make_server
 
 import prometheus_client
 import pytest
@@ -18,7 +20,8 @@ def scrape_prometheus():
     registry = prometheus_client.CollectorRegistry()
     prometheus.install(registry)
     prometheus.install(registry)
-    server, _ = prometheus_client.start_http_server(0, "127.0.0.1", registry)
+    server = make_server("127.0.0.1", 0, prometheus_client.make_wsgi_app(registry))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def scrape():
@@ -78,6 +81,29 @@ def test_series(exporter):
     gc.collect()
     changes = {(evictions, ("cause", "cleared")): 1, (evictions, ("cause", "collected")): 1}
     assert read() == pytest.approx(before | changes | {(size,): 0})
+
+
+def test_prometheus_knows_the_names_before_a_scrape():
+    registry = prometheus_client.CollectorRegistry()
+    prometheus.install(registry)
+    cached = lru_cache_ir(abs)
+    cached(1)
+    filtered = registry.restricted_registry(["ircache_size"]).collect()
+    assert [metric.name for metric in filtered] == ["ircache_size"]
+    with pytest.raises(ValueError, match="ircache_requests"):
+        prometheus_client.Counter("ircache_requests", "A clash.", registry=registry)
+
+
+def test_opentelemetry_instruments_have_units():
+    reader = InMemoryMetricReader()
+    provider = MeterProvider([reader])
+    opentelemetry.install(provider)
+    lru_cache_ir(abs)(1)
+    (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    provider.shutdown()
+    units = {metric.name: metric.unit for metric in scope.metrics}
+    assert (units["ircache.requests"], units["ircache.body"]) == ("{call}", "s")
+    assert all(units.values())
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,9 @@ import re
 from support import python
 
 SOURCE = """
-import types
-from typing import assert_type
+import datetime, types
+from collections.abc import Callable
+from typing import Generic, TypeVar, assert_type
 import cachetools  # type: ignore
 import ircache
 
@@ -35,6 +36,36 @@ class Builder:
     @property
     @ircache.lru_cache_ir()
     def zero(self) -> str: return ""
+
+T = TypeVar("T")
+U = TypeVar("U")
+@ircache.lru_cache_ir
+def same(x: T) -> T: return x
+class Box(Generic[U]):
+    @ircache.lru_cache_ir
+    def wrap(self, x: T) -> list[T]: return [x]
+    @ircache.ttl_cache_ir(ttl=datetime.timedelta(1), depends_on=lambda: 1)
+    def pair(self, x: T, y: U) -> tuple[T, U]: return x, y
+    @classmethod
+    @ircache.lru_cache_ir
+    def of_class(cls, x: T) -> list[T]: return [x]
+    @staticmethod
+    @ircache.lru_cache_ir
+    def static(x: T) -> list[T]: return [x]
+class Child(Builder): pass
+class IntBox(Box[int]): pass
+
+assert_type(same(1), int)
+assert_type(Box[str]().wrap(1), list[int])
+assert_type(IntBox().wrap(""), list[str])
+assert_type(IntBox().pair("", 1), tuple[str, int])
+assert_type(IntBox.of_class(1), list[int])
+assert_type(IntBox.static(1), list[int])
+assert_type(IntBox().static(1), list[int])
+assert_type(Child().method(1) + Child.of_class(1) + Child().of_class(1) + Child().static(1), str)
+callback: Callable[[int], str] = Builder().method
+other: Callable[[str], str] = Builder().method  # wrong
+IntBox().pair("", "")  # wrong
 
 b = Builder()
 assert_type(bare(1) + with_binding(1) + timed(1) + weak(1) + policy(1) + outlined(n=1), str)

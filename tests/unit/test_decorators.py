@@ -4,6 +4,7 @@ import gc
 import inspect
 import math
 import weakref
+from datetime import datetime, timedelta
 
 import cachetools
 import pytest
@@ -104,6 +105,9 @@ def test_every_kind_of_method_in_either_order(module, cache):
         (lambda: lru_cache_ir()(3), TypeError, "callable"),
         (lambda: ttl_cache_ir(ttl=0), ValueError, "ttl"),
         (lambda: ttl_cache_ir(ttl=math.nan), ValueError, "ttl"),
+        (lambda: ttl_cache_ir(ttl=timedelta(0)), ValueError, "ttl"),
+        (lambda: lru_cache_ir(depends_on="FLAG"), TypeError, "depends_on"),
+        (lambda: lru_cache_ir(store=dict), TypeError, "lru_cache_ir.*store"),
         (lambda: ttl_cache_ir(ttl=None), TypeError, "ttl"),
         (lambda: ttl_cache_ir(ttl="5"), TypeError, "ttl"),
         (lambda: ttl_cache_ir(timer=0), TypeError, "timer"),
@@ -165,9 +169,13 @@ def test_a_key_function_that_raises_skips_the_cache():
     assert "ZeroDivisionError" in str(cached.cache_explain(0))
 
 
-def test_ttl_expires_by_the_timer(module):
+@pytest.mark.parametrize(
+    ("ttl", "clock"),
+    [(10, int), (timedelta(seconds=10), float), (timedelta(seconds=10), datetime.fromtimestamp)],
+)
+def test_ttl_expires_by_the_timer(module, ttl, clock):
     now = [0]
-    cached = ttl_cache_ir(ttl=10, timer=lambda: now[0])(constant)
+    cached = ttl_cache_ir(ttl=ttl, timer=lambda: clock(now[0]))(constant)
     first = cached(1)
     now[0] = 9
     assert cached(1) is first

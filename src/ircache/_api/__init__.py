@@ -1,8 +1,10 @@
 """The decorators, their options, inspection and the report."""
 
 from .decorators import Decorator, cached_ir, decorate, lru_cache_ir, ttl_cache_ir, weak_cache_ir
+from .dynamo import support_torch_compile
 from .function import CachedFunction
 from .inspection import Subscription, caches, clear_all, subscribe
+from .names import publish_names
 from .options import check_options
 from .report import Report, report
 
@@ -17,8 +19,10 @@ __all__ = [
     "clear_all",
     "decorate",
     "lru_cache_ir",
+    "publish_names",
     "report",
     "subscribe",
+    "support_torch_compile",
     "ttl_cache_ir",
     "weak_cache_ir",
 ]

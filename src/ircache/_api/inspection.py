@@ -8,19 +8,42 @@ from .function import CachedFunction, functions
 
 
 def caches() -> list[CachedFunction[..., Any]]:
-    """Every decorated function that is alive, the oldest first."""
+    """Return every cached function that is alive, the oldest first.
+
+    Example:
+        >>> cached = ircache.lru_cache_ir(abs)
+        >>> ircache.caches()[-1] is cached
+        True
+    """
     return [function for reference in functions.valuerefs() if (function := reference())]
 
 
 def clear_all() -> None:
-    """Call `cache_clear()` on every cache."""
+    """Call `cache_clear()` on every in-memory cache. Persistent entries stay.
+
+    Example:
+        >>> cached = ircache.lru_cache_ir(abs)
+        >>> cached(-1)
+        1
+        >>> ircache.clear_all()
+        >>> cached.cache_info().currsize
+        0
+    """
     for function in caches():
         if not function._cache.is_persistent:
             function.cache_clear()
 
 
 class Subscription:
-    """Call it, call its `unsubscribe()`, or leave its `with` block, to stop the events."""
+    """What `subscribe` returns. Call it or its `unsubscribe()`, or leave its `with` block, to stop.
+
+    Example:
+        >>> events = []
+        >>> subscription = ircache.subscribe(events.append)
+        >>> subscription.unsubscribe()
+        >>> ircache.lru_cache_ir(abs)(-1), events
+        (1, [])
+    """
 
     def __init__(self, listener: Listener) -> None:
         self._listener: Listener | None = listener
@@ -31,6 +54,7 @@ class Subscription:
             listener(event)
 
     def unsubscribe(self) -> None:
+        """Stop the events. A second call does nothing."""
         self._listener = None
         with contextlib.suppress(ValueError):
             listeners.remove(self._deliver)
@@ -45,7 +69,24 @@ class Subscription:
 
 
 def subscribe(listener: Listener) -> Subscription:
-    """Call `listener` with a `CallEvent` or an `EvictionEvent` for all that any cache does."""
+    """Send the events of every cache to a listener, until the returned `Subscription` ends.
+
+    Cached calls are slower while there is a listener.
+
+    Args:
+        listener: Called with each `CallEvent` and `EvictionEvent`, in the thread that caused it.
+            An exception from it is logged to the `ircache` logger.
+
+    Raises:
+        TypeError: `listener` is not callable.
+
+    Example:
+        >>> cached = ircache.lru_cache_ir(abs)
+        >>> with ircache.subscribe(lambda event: print(event.kind)):
+        ...     results = cached(-1), cached(-1)
+        miss
+        hit
+    """
     if not callable(listener):
         raise TypeError(f"listener must be callable, not {type(listener).__name__}")
     return Subscription(listener)

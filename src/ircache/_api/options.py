@@ -50,7 +50,7 @@ def check_options(
         maxsize=maxsize,
         typed=bool(typed),
         scope=scope,
-        binding=_check_ir(ir),
+        binding=check_ir(ir),
         key=key,
         ignore=ignored,
         depends_on=depends_on,
@@ -124,7 +124,7 @@ def _check_ignore(ignore: Any) -> tuple[str, ...]:
     raise TypeError(f"ignore must be a tuple of parameter names, such as ('loc',), not {ignore!r}")
 
 
-def _check_ir(ir: object) -> Binding | None:
+def check_ir(ir: object) -> Binding | None:
     if ir is None:
         return None
     hooks.scan()

@@ -1,8 +1,8 @@
 """One table of every cache, with advice, as text, HTML or JSON."""
 
-import html
 import shutil
 import textwrap
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -44,6 +44,8 @@ class Report:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
+        import html  # Importing it earlier would run a user's own html.py.
+
         if not self._totals:
             return f"<p>{self}</p>"
         rows = ["".join(f"<th>{heading}</th>" for heading in _HEADINGS)]
@@ -138,8 +140,6 @@ def _printable(text: str) -> str:
 
 
 def _is_narrow(char: str) -> bool:
-    import unicodedata
-
     is_wide = unicodedata.east_asian_width(char) in "WF"
     return char.isprintable() and not is_wide and not unicodedata.combining(char)
 

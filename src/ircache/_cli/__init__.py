@@ -1,5 +1,5 @@
 """The `ircache` command."""
 
-from .run import main
+from .main import main
 
 __all__ = ["main"]

@@ -10,6 +10,7 @@ Samples = Iterator[tuple[dict[str, str], float]]
 
 class Series(NamedTuple):
     name: str
+    # By OpenTelemetry's conventions, a count's unit is a singular noun in braces.
     unit: str
     description: str
     is_counter: bool
@@ -60,14 +61,18 @@ _OVERHEAD = _storage(
 )
 
 SERIES = (
-    Series("requests", "", "Calls of a cached function.", True, _requests),
-    Series("evictions", "", "Entries that have left.", True, _evictions),
-    Series("size", "", "Entries in all live scopes.", False, lambda s: iter([({}, s.size)])),
+    Series("requests", "{call}", "Calls of a cached function.", True, _requests),
+    Series("evictions", "{entry}", "Entries that have left.", True, _evictions),
+    Series("size", "{entry}", "Entries in all live scopes.", False, lambda s: iter([({}, s.size)])),
     Series("body", "s", "Time in the body.", True, lambda s: iter([({}, s.body_seconds)])),
-    Series("storage_hits", "", "Hits of a persistent cache.", True, _STORAGE_HITS),
-    Series("storage_errors", "", "Failed uses of the folder or server.", True, _STORAGE_ERRORS),
-    Series("waits", "", "Calls that waited for another caller's result.", True, _WAITS),
-    Series("too_large_to_share", "", "Results that the server cannot take.", True, _UNSHARED),
+    Series("storage_hits", "{hit}", "Hits of a persistent cache.", True, _STORAGE_HITS),
+    Series(
+        "storage_errors", "{error}", "Failed uses of the folder or server.", True, _STORAGE_ERRORS
+    ),
+    Series("waits", "{call}", "Calls that waited for another caller's result.", True, _WAITS),
+    Series(
+        "too_large_to_share", "{result}", "Results that the server cannot take.", True, _UNSHARED
+    ),
     Series("saved", "s", "Time that it took to make the entries that were hit.", True, _SAVED),
     Series("overhead", "s", "Time that a persistent cache spent itself.", True, _OVERHEAD),
 )

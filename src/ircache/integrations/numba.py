@@ -45,6 +45,14 @@ def install() -> None:
     Raises:
         RuntimeError: Numba's internals are not the expected ones, or it has already made a name
             that would be shortened. Nothing is patched.
+        ModuleNotFoundError: Numba is not installed.
+
+    Example:
+        >>> from ircache.integrations import numba
+        >>> numba.install()
+        >>> from numba import types
+        >>> len(types.Tuple([types.float64, types.int64] * 100).name) <= 240
+        True
     """
     require("numba", package="numba", extra="numba")
     _check_layout()

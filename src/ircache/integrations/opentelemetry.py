@@ -17,7 +17,19 @@ _installed: "weakref.WeakSet[MeterProvider]" = weakref.WeakSet()
 
 
 def install(meter_provider: "MeterProvider | None" = None) -> None:
-    """Add the `ircache.*` instruments to a provider, or the global one, unless it has them."""
+    """Add the `ircache.*` instruments to a meter provider. A second call does nothing.
+
+    Args:
+        meter_provider: Where to add them. By default it is the global provider.
+
+    Raises:
+        ModuleNotFoundError: opentelemetry-api is not installed.
+
+    Example:
+        >>> from opentelemetry.sdk.metrics import MeterProvider
+        >>> from ircache.integrations import opentelemetry
+        >>> opentelemetry.install(MeterProvider())
+    """
     require("opentelemetry.metrics", package="opentelemetry-api", extra="opentelemetry")
     from opentelemetry.metrics import get_meter_provider
 
