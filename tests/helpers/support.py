@@ -5,6 +5,7 @@ import contextlib
 import functools
 import importlib
 import os
+import pkgutil
 import re
 import subprocess
 import sys
@@ -31,8 +32,12 @@ native = sys.modules[ir.Value.__module__.rpartition(".")[0]]
 PassManager = native.passmanager.PassManager
 
 if BINDING == "jax":
-    from jaxlib.mlir._mlir_libs import _jax_mlir_ext
     from jaxlib.mlir.dialects import mhlo
+
+    try:
+        from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+    except ImportError:  # jaxlib 0.5 has another name for it.
+        from jaxlib.mlir._mlir_libs import register_jax_dialects as _jax_mlir_ext
 
     mhlo.register_mhlo_passes()
 
@@ -48,6 +53,16 @@ POLICIES = {
 
 # Freed memory is overwritten, so that a use after free shows.
 POISON = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"}
+
+
+def import_extensions():
+    """Import each of the binding's extension modules, and return their names."""
+    libraries = importlib.import_module(f"{PACKAGE}._mlir_libs")
+    found = [module.name for module in pkgutil.iter_modules(libraries.__path__)]
+    names = [f"{libraries.__name__}.{name}" for name in found if not name.startswith("lib")]
+    for name in names:
+        importlib.import_module(name)
+    return names
 
 
 def new_context():

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import io
 import sys
 
 from support import (
@@ -13,6 +14,7 @@ from support import (
     PassManager,
     Scalar,
     add,
+    binary,
     building,
     constant,
     counts,
@@ -182,6 +184,67 @@ def transform_interpreter(module, value):
     )
     interpreter.apply_named_sequence(module, transforms.body.operations[0], transforms)
     assert not ops(module, "arith.constant")
+
+
+@edit(BINDING == "circt")
+def replace_all_uses_natively(module, value):
+    importlib.import_module("circt.dialects.msft").replaceAllUsesWith(value, constant(7))
+
+
+@case(BINDING == "circt")
+def export_verilog(cache):
+    cached = cache()(lambda a: binary("comb.add", a, a))
+    with new_context(), ir.Location.unknown():
+        module = ir.Module.parse("hw.module @m(in %a: i8, out o: i8) { hw.output %a : i8 }")
+        body = module.body.operations[0].regions[0].blocks[0]
+        with ir.InsertionPoint(body.operations[0]):
+            cached(body.arguments[0])
+            importlib.import_module("circt").export_verilog(module, io.StringIO())
+            assert cached.cache_stats().evictions == {"invalidated": 1}
+
+
+@case(BINDING in ("iree", "upstream"))
+def freeze_pdl_patterns(cache):
+    text = """pdl.pattern : benefit(1) {
+                %op = pdl.operation "test.never"
+                pdl.rewrite %op { pdl.erase %op }
+              }"""
+    with new_context(), ir.Location.unknown():
+        module = ir.Module.parse(text)
+        # The PDLModule takes the module over, so Python must never free it.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(module))
+        first = cache()(lambda: module.body.operations[0])
+        with ir.InsertionPoint(module.body):
+            patterns = native.rewrite.PDLModule(module)
+            first()
+            patterns = patterns.freeze()
+            assert first.cache_stats().evictions == {"invalidated": 1}
+
+
+def arguments_from_modules_that_die(cache, load):
+    type_of = cache()(lambda value: str(value.type))
+    with building():
+        for n in range(1, 60):
+            other = load(f"func.func @f(%a: tensor<{n}xf32>) {{ return }}")
+            found = type_of(other.body.operations[0].regions[0].blocks[0].arguments[0])
+            del other
+            assert found == f"tensor<{n}xf32>"
+
+
+@case(BINDING == "jax")
+def modules_from_a_native_function(cache):
+    stablehlo = importlib.import_module("jaxlib.mlir.dialects.stablehlo")
+
+    def load(text):
+        data = stablehlo.serialize_portable_artifact_str(text, stablehlo.get_current_version())
+        return stablehlo.deserialize_portable_artifact(ir.Context.current, data)
+
+    arguments_from_modules_that_die(cache, load)
+
+
+@case(BINDING != "circt")
+def modules_from_a_function_that_is_not_wrapped(cache):
+    arguments_from_modules_that_die(cache, ir.Module.parse.__wrapped__)
 
 
 @edit()

@@ -15,7 +15,8 @@ from .binding import (
     is_live,
     owner_of,
 )
-from .hooks import Hooks, Observer, Reach
+from .effects import Reach
+from .hooks import Hooks, Observer
 from .imports import AfterImport
 
 __all__ = [

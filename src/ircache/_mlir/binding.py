@@ -61,7 +61,7 @@ class HandleClass(NamedTuple):
 class Binding:
     """Stands for one native `ir` module."""
 
-    __slots__ = ("Context", "InsertionPoint", "_is_pybind11", "ir")
+    __slots__ = ("Context", "InsertionPoint", "ir")
 
     def __init__(self, ir: ModuleType) -> None:
         self.ir: Any = ir
@@ -69,11 +69,16 @@ class Binding:
         context = getattr(ir, "_BaseContext", None) or ir.Context
         self.Context: Any = next(c for c in reversed(context.__mro__) if "__enter__" in vars(c))
         self.InsertionPoint: Any = ir.InsertionPoint
-        self._is_pybind11 = type(ir.Value).__name__ == "pybind11_type"
 
     def sibling(self, name: str) -> Any:
         """The native module beside `ir`, such as `passmanager`, or None."""
         return sys.modules.get(f"{self.ir.__name__.rpartition('.')[0]}.{name}")
+
+    def hide_frames(self, folder: str) -> None:
+        """Keep the frames of a folder's files out of the locations that `loc_tracebacks` makes."""
+        settings = getattr(sys.modules.get(self.ir.__name__.rpartition(".")[0]), "globals", None)
+        if exclude := getattr(settings, "register_traceback_file_exclusion", None):
+            exclude(folder)
 
     def current_ip(self) -> Handle | None:
         try:
@@ -85,15 +90,30 @@ class Binding:
         """Read through the base class, since a DSL's subclass may override any property."""
         if role is Role.CONTEXT:
             return lambda context: context
-        if role is Role.VALUE and self._is_pybind11:
-            # There `Value.context` raises TypeError.
-            type_of = vars(base)["type"].fget
-            return lambda value: type_of(value).context
+        if role is Role.VALUE:
+            return _value_context_getter(base)
         if base in (self.ir.Block, self.ir.Region):
             return lambda part: part.owner.context
         if base is self.InsertionPoint:
             return lambda ip: (op := owner_of(ip)) and op.context
         return getattr(vars(base).get("context"), "fget", None)
+
+
+def _value_context_getter(base: Any) -> Callable[[Handle], Handle]:
+    """Up to MLIR 21, `Value.context` raises TypeError. There the value's type is asked."""
+    context_of, type_of = vars(base)["context"].fget, vars(base)["type"].fget
+    has_context = True
+
+    def get(value: Handle) -> Handle:
+        nonlocal has_context
+        if has_context:
+            try:
+                return context_of(value)
+            except TypeError:
+                has_context = False
+        return type_of(value).context
+
+    return get
 
 
 bindings: dict[str, Binding] = {}

@@ -1,31 +1,28 @@
-"""Every method of a binding that ircache wraps. docs/hooks.md says why each one is.
+"""The wrappers around a binding's native functions. docs/hooks.md says why each one is needed.
 
 No probe of a cached handle is safe once its IR may be gone, so the cache has to hear of edits
 before they happen. Each wrapper calls whatever it replaced, which may be another's wrapper.
 """
 
-import enum
 import functools
+import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from .binding import Binding, Handle, discover
+from .effects import Reach, reach_of
 from .imports import AfterImport
-
-
-class Reach(enum.IntEnum):
-    """What an edit can make stale. Each level includes those before it."""
-
-    VALUES = 1
-    SYMBOLS = 2
-    TYPES = 3
+from .natives import Native, natives_of, unwrap
+from .patching import Function, MakeWrapper, replace_function, replace_getter, replace_method
 
 
 class Observer(NamedTuple):
-    """Whom the wrappers tell."""
+    """Callbacks that run when a wrapped function is called."""
 
     entered: Callable[[Binding, Handle], None]
     exited: Callable[[Binding, Handle], None]
@@ -39,120 +36,111 @@ class Observer(NamedTuple):
     frame_hook: Callable[[Any, Binding, bool, bool], Any] | None
 
 
-# The names below start with the last part of a native module's name.
+@dataclass
+class Editor:
+    """A function that has been wrapped as an edit."""
+
+    name: str
+    function: Function
+    reach: Reach
+    is_harmless: bool = False
+
+
 FRAMES = ("ir.Context", "ir.Location", "ir.InsertionPoint")
-MODULE_MAKERS = ("ir.Module.create", "ir.Module.parse", "ir.Module.parseFile")
-
-# These may call back into Python, so they are announced even while nothing is cached.
-DRIVERS = (
-    "passmanager.PassManager.run",
-    "rewrite.apply_patterns_and_fold_greedily",
-    "rewrite.walk_and_apply_patterns",
-    "rewrite.apply_partial_conversion",
-    "rewrite.apply_full_conversion",
-    "_mlirTransformInterpreter.apply_named_sequence",
-)
-EDITS = {
-    **dict.fromkeys(
-        (
-            "ir.InsertionPoint.insert",
-            "ir.SymbolTable.insert",
-            "ir.SymbolTable.set_visibility",
-        ),
-        Reach.VALUES,
-    ),
-    **dict.fromkeys(
-        (
-            *DRIVERS,
-            "ir._OperationBase.erase",
-            "ir._OperationBase.detach_from_parent",
-            "ir._OperationBase.move_before",
-            "ir._OperationBase.move_after",
-            "ir.Operation.replace_uses_of_with",
-            "ir.Operation._set_invalid",
-            "ir.OpView._set_invalid",
-            "ir.Module._clear_mlir_module",
-            "ir.Block.append",
-            "ir.Block.append_to",
-            "ir.Block.erase_argument",
-            "ir.Value.set_type",
-            "ir.Value.replace_all_uses_with",
-            "ir.Value.replace_all_uses_except",
-            "ir.BlockArgument.set_type",
-            "ir.OpAttributeMap.__setitem__",
-            "ir.OpAttributeMap.__delitem__",
-            "ir.OpOperandList.__setitem__",
-            "ir.OpSuccessors.__setitem__",
-            "ir.SymbolTable.erase",
-            "ir.SymbolTable.__delitem__",
-            "ir.SymbolTable.set_symbol_name",
-            "ir.SymbolTable.replace_all_symbol_uses",
-            "ir.Context._clear_live_operations",
-            "ir.Context._clear_live_operations_inside",
-            "rewrite.PatternRewriter.erase_op",
-            "rewrite.PatternRewriter.replace_op",
-            "rewrite.ConversionPatternRewriter.convert_region_types",
-            "_mlirTransformInterpreter.copy_symbols_and_merge_into",
-            "_mlirExecutionEngine.ExecutionEngine.__init__",
-            "_mlirDialectsLLVM.translate_module_to_llvmir",
-            "_aot_support.export_module_to_bytes",
-            "_stablehlo.eval_module",
-            "_stablehlo.serialize_portable_artifact",
-            "_thunky_ext.mlir_module_to_gpu_executable_proto",
-            "_tpu_ext.private_set_arg_attr",
-        ),
-        Reach.SYMBOLS,
-    ),
-    "ir.Context.end_transient_scope": Reach.TYPES,
-}
-
-_Function = Callable[..., Any]
+# Older releases declare these as returning `object`.
+MODULE_MAKERS = ("create", "parse", "parseFile", "_CAPICreate")
 
 
 class Hooks:
-    """Wraps each native module once, whether it was imported before this or is imported later."""
+    """Wraps each native module, whether it was imported before this or is imported later."""
 
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
-        self._done: set[str] = set()
         self._lock = threading.RLock()
+        self._scanned: set[str] = set()
+        self._wrapped_bindings: set[Binding] = set()
+        self._modules: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
+        # These two are keyed by the `id` of the function that is under every wrapper.
+        self.natives: dict[int, Native] = {}
+        self.editors: dict[int, Editor] = {}
         # An integration may vouch that an edit, made from some frame, touches nothing cached.
         self.exemptions: list[Callable[[FrameType | None, Reach], bool]] = []
 
     def install(self) -> None:
-        sys.meta_path.insert(0, AfterImport(_is_native, lambda _: self.scan()))
+        if hasattr(os, "register_at_fork"):
+            # A child must inherit neither a held lock nor a module that is half wrapped.
+            release = self._lock.release
+            os.register_at_fork(
+                before=self._lock.acquire, after_in_parent=release, after_in_child=release
+            )
+        sys.meta_path.insert(0, AfterImport(_is_native, self.scan))
         self.scan()
 
-    def scan(self) -> None:
+    def scan(self, imported: ModuleType | None = None) -> None:
+        """Wrap what has appeared since the last scan."""
         with self._lock:
-            by_module = {binding.ir.__name__: binding for binding in discover()}
+            if imported:
+                # An earlier scan may have seen it, or its submodules, while it was still running.
+                self._scanned -= {n for n in self._scanned if n.startswith(imported.__name__)}
+            bindings = discover()
             for name, module in sys.modules.copy().items():
-                if _is_native(name) and name not in self._done and _has_content(module):
-                    self._done.add(name)
-                    self._wrap_module(module, by_module.get(name))
+                if _is_native(name) and name not in self._scanned and _is_extension(module):
+                    self._scanned.add(name)
+                    for native in natives_of(name, module):
+                        self._wrap_native(native)
+            for binding in bindings:
+                if binding not in self._wrapped_bindings:
+                    self._wrapped_bindings.add(binding)
+                    self._wrap_binding(binding)
 
-    def _wrap_module(self, module: ModuleType, binding: Binding | None) -> None:
-        def wrap(path: str, make: Callable[[_Function], _Function]) -> None:
-            module_name, *classes, name = path.split(".")
-            if module.__name__.rpartition(".")[2] != module_name:
-                return
-            if not classes:
-                _replace_function(module, name, make)
-            elif binding and classes == ["Context"]:
-                _replace_method(binding.Context, name, make)
-            elif cls := getattr(module, classes[0], None):
-                _replace_method(cls, name, make)
+    def mark_harmless(self, function: Function) -> None:
+        if editor := self.editors.get(id(unwrap(function))):
+            editor.is_harmless = True
 
-        for path, reach in EDITS.items():
-            wrap(path, functools.partial(self._edit, path, reach))
-        if binding:
-            for path in FRAMES:
-                for method in ("__enter__", "__exit__"):
-                    wrap(f"{path}.{method}", functools.partial(self._frame, binding, path, method))
-            for path in MODULE_MAKERS:
-                wrap(path, self._module_maker)
+    def mark_editor(self, function: Function) -> Function:
+        """Treat each call as an edit, and return the function that reports it."""
+        with self._lock:
+            innermost = unwrap(function)
+            native, editor = self.natives.get(id(innermost)), self.editors.get(id(innermost))
+            if editor:
+                editor.is_harmless = False
+            if native:
+                if not editor:
+                    self._wrap_editor(native, Reach.SYMBOLS)
+                wrapper: Function = getattr(native.owner, native.name)
+                return wrapper
+            name = getattr(function, "__name__", type(function).__name__)
+            module = getattr(function, "__module__", type(function).__module__)
+            editor = editor or Editor(f"{module}.{name}", innermost, Reach.SYMBOLS)
+            self.editors[id(innermost)] = editor
+            return replace_function(function, name, functools.partial(self._edit, editor, name))
 
-    def _frame(self, binding: Binding, path: str, method: str, original: _Function) -> Any:
+    def _wrap_binding(self, binding: Binding) -> None:
+        binding.hide_frames(os.path.dirname(os.path.dirname(__file__)) + os.sep)
+        for path in FRAMES:
+            cls = binding.Context if path == "ir.Context" else getattr(binding.ir, path[3:])
+            for method in ("__enter__", "__exit__"):
+                replace_method(cls, method, functools.partial(self._frame, binding, path, method))
+        for name in MODULE_MAKERS:
+            replace_method(binding.ir.Module, name, self._module_maker)
+        # A Module may come from a function that is not wrapped, or predate the wrappers.
+        for name in ("body", "operation"):
+            replace_getter(binding.ir.Module, name, self._module_getter)
+
+    def _wrap_native(self, native: Native) -> None:
+        if self.natives.setdefault(id(native.function), native) is not native:
+            return
+        if reach := reach_of(native):
+            self._wrap_editor(native, reach)
+        if not native.short_name.startswith("ir.") and native.returns_module():
+            _replace(native, self._module_maker)
+
+    def _wrap_editor(self, native: Native, reach: Reach) -> None:
+        editor = Editor(native.full_name, native.function, reach)
+        self.editors[id(native.function)] = editor
+        _replace(native, functools.partial(self._edit, editor, native.short_name))
+
+    def _frame(self, binding: Binding, path: str, method: str, original: Function) -> Any:
         observer, is_exit = self._observer, method == "__exit__"
         if observer.frame_hook:
             return observer.frame_hook(original, binding, path == "ir.InsertionPoint", is_exit)
@@ -165,35 +153,51 @@ class Hooks:
 
         return frame_method
 
-    def _module_maker(self, original: _Function) -> _Function:
+    def _module_maker(self, original: Function) -> Function:
         def make_module(*args: Any, **kwargs: Any) -> Any:
-            module = original(*args, **kwargs)
-            self._observer.module_made(module)
-            return module
+            result = original(*args, **kwargs)
+            for item in result if isinstance(result, list | tuple) else [result]:
+                if any(isinstance(item, b.ir.Module) for b in tuple(self._wrapped_bindings)):
+                    self._watch(item)
+            return result
 
         return make_module
 
-    def _edit(self, path: str, reach: Reach, original: _Function) -> _Function:
-        observer, is_driver = self._observer, path in DRIVERS
-        method = path.partition(".")[2].replace("_OperationBase", "Operation")
+    def _module_getter(self, original: Function) -> Function:
+        def get(module: Handle) -> Any:
+            result = original(module)
+            self._watch(module)
+            return result
+
+        return get
+
+    def _watch(self, module: Handle) -> None:
+        if id(module) not in self._modules:
+            self._modules[id(module)] = module
+            self._observer.module_made(module)
+
+    def _edit(self, editor: Editor, path: str, original: Function) -> Function:
+        observer, method = self._observer, path.partition(".")[2] or path
+        # Any other may call back into Python, so it is announced even while nothing is cached.
+        is_leaf = path.startswith("ir.")
         deletes, sets_attribute = path.endswith("__delitem__"), path.endswith("Map.__setitem__")
 
         def edit(*args: Any, **kwargs: Any) -> Any:
-            if not (is_driver or observer.contexts):
+            if editor.is_harmless or (is_leaf and not observer.contexts):
                 return original(*args, **kwargs)
-            subjects, actual = (*args, *kwargs.values()), reach
+            subjects, reach = (*args, *kwargs.values()), editor.reach
             try:
                 if deletes:
                     subjects = (args[0][args[1]],)
                 elif sets_attribute and args[1] not in args[0]:
-                    actual = Reach.VALUES  # A new attribute leaves a symbol what it was.
+                    reach = Reach.VALUES  # A new attribute leaves a symbol what it was.
             except Exception:
-                pass  # A bad call. The binding has the better message.
+                pass  # The call is a bad one, and the binding has the better message.
             for is_exempt in self.exemptions:
-                if is_exempt(sys._getframe().f_back, actual):
+                if is_exempt(sys._getframe().f_back, reach):
                     return original(*args, **kwargs)
             apply = functools.partial(original, *args, **kwargs)
-            return observer.edit(method, subjects, actual, apply)
+            return observer.edit(method, subjects, reach, apply)
 
         return edit
 
@@ -202,27 +206,15 @@ def _is_native(name: str) -> bool:
     return "_mlir_libs" in name
 
 
-def _has_content(module: object) -> bool:
-    """False for an extension module that another thread has yet to run."""
-    return isinstance(module, ModuleType) and any(name[:2] != "__" for name in list(vars(module)))
+def _is_extension(module: object) -> bool:
+    """Whether this is a compiled module, or a submodule of one, which has no file."""
+    if not isinstance(module, ModuleType):
+        return False
+    return not str(vars(module).get("__file__")).endswith((".py", ".pyc"))
 
 
-def _replace_method(cls: type, name: str, make: Callable[[_Function], _Function]) -> None:
-    if (stored := vars(cls).get(name)) is None:
-        return
-    original = getattr(cls, name)
-    wrapper = functools.wraps(original)(make(original))
-    is_static = isinstance(stored, staticmethod) or not hasattr(type(stored), "__get__")
-    setattr(cls, name, staticmethod(wrapper) if is_static else wrapper)
-
-
-def _replace_function(home: ModuleType, name: str, make: Callable[[_Function], _Function]) -> None:
-    if (original := vars(home).get(name)) is None:
-        return
-    wrapper = functools.wraps(original)(make(original))
-    # `from ... import` has copied it into the public modules.
-    for module in sys.modules.copy().values():
-        if issubclass(type(module), ModuleType):
-            namespace = object.__getattribute__(module, "__dict__")  # Wakes no lazy module.
-            if namespace.get(name) is original:
-                namespace[name] = wrapper
+def _replace(native: Native, make: MakeWrapper) -> None:
+    if isinstance(native.owner, type):
+        replace_method(native.owner, native.name, make)
+    else:
+        replace_function(getattr(native.owner, native.name), native.name, make)
