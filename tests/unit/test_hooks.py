@@ -71,7 +71,8 @@ def test_reading_and_adding_ir_ends_no_entry(module, capfd):
         op = use(argument)
         ir.InsertionPoint.at_block_begin(argument.owner)
     region().create_after().add_argument(i32(), ir.Location.unknown())
-    op.clone()
+    op.get_asm()
+    value.owner.clone()
     ir.Module.parse(module.operation.get_asm())
     ir.SymbolTable.get_symbol_name(ir.SymbolTable(module.operation)["f"])
     module.operation.verify()
@@ -127,7 +128,7 @@ def test_any_function_can_be_marked_as_an_editor(module, editor):
 def test_marking_needs_a_function():
     with pytest.raises(TypeError, match="function or its name, not int"):
         ircache.mark_editor(3)
-    with pytest.raises(ValueError, match="no function .* is named 'erase'"):
+    with pytest.raises(ValueError, match=r"no function .* is named 'erase'"):
         ircache.mark_harmless("erase")
 
 

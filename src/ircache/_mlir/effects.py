@@ -39,7 +39,7 @@ HARMLESS = {
     """,
     "ir.OpView": "build_generic has_trait parse",
     "ir.SymbolTable": "get_symbol_name get_visibility walk_symbol_tables",
-    "ir.Value": "dump",
+    "ir.Value": "dump get_name",
     "rewrite": "PDLResultList.append RewritePatternSet.add",
     "_mlirDialectsIRDL": "load_dialects",
     "_mlirDialectsLinalg": "get_indexing_maps infer_*_dimensions isa_*",
