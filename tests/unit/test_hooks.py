@@ -70,10 +70,10 @@ def test_reading_and_adding_ir_ends_no_entry(module, capfd):
     with function("f", i32()) as (argument,):
         op = use(argument)
         ir.InsertionPoint.at_block_begin(argument.owner)
-    region().create_after().add_argument(i32(), ir.Location.unknown())
+    region().add_argument(i32(), ir.Location.unknown())
     op.get_asm()
     value.owner.clone()
-    ir.Module.parse(module.operation.get_asm())
+    ir.Module.parse("module {}")
     ir.SymbolTable.get_symbol_name(ir.SymbolTable(module.operation)["f"])
     module.operation.verify()
     module.dump()
