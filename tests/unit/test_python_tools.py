@@ -1,7 +1,10 @@
 """Cached functions with cloudpickle, `unittest.mock` and lazy annotations."""
 
+import abc
+import inspect
 import pickle
 import sys
+import typing
 from unittest import mock
 
 import cloudpickle
@@ -61,6 +64,29 @@ def test_an_importable_function_goes_by_name_unless_its_module_is_registered():
         cloudpickle.unregister_pickle_by_value(sys.modules[__name__])
 
 
+def test_an_annotated_method_of_an_abstract_class_arrives():
+    class Shape(abc.ABC):  # noqa: B024
+        @ircache.lru_cache_ir
+        def area(self, side: int) -> int:
+            return side * side
+
+    assert shipped(Shape)().area(3) == 9
+
+
+@pytest.mark.slow
+def test_joblib_runs_a_cached_function_in_its_workers(tmp_path):
+    (tmp_path / "job.py").write_text("""if True:
+        import joblib, ircache
+        @ircache.ttl_cache_ir(maxsize=5)
+        def square(n):
+            return n * n, square.cache_info().maxsize
+        square(1)
+        print(joblib.Parallel(2)(joblib.delayed(square)(n) for n in (2, 3)), square.cache_info()[1])
+    """)
+    assert python("job.py", cwd=tmp_path).stdout == "[(4, 5), (9, 5)] 1\n"
+
+
+@pytest.mark.slow
 def test_functions_in_main_reach_another_process(tmp_path):
     (tmp_path / "sender.py").write_text("""if True:
         import pickle, cloudpickle, ircache
@@ -131,3 +157,36 @@ def test_an_explicit_dunder_call_is_cached():
     cached = ircache.lru_cache_ir(lambda self: [self])
     assert cached.__call__(self=1) is type(cached).__call__(cached, self=1)
     assert counts(cached) == (1, 1, 0)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="older Pythons evaluate annotations at once")
+@pytest.mark.parametrize("options", [{}, {"ignore": ["loc"]}, {"key": lambda x, loc=None: x}])
+@pytest.mark.parametrize("name", ["lru_cache_ir", "ttl_cache_ir", "weak_cache_ir", "outline"])
+def test_annotations_are_never_evaluated(module, name, options):
+    evaluated = []
+
+    def double(x: evaluated.append("x"), loc: Later = None) -> Later:  # noqa: F821
+        return 2 * x
+
+    cached = getattr(ircache, name)(**options)(double)
+    with function("main"):
+        assert cached(1) == cached(x=1, loc=None) == 2
+        assert cached.cache_explain(2).outcome == "miss" and cached.cache_entries()
+    mock.create_autospec(cached)(1)
+    assert not evaluated
+
+
+def test_annotations_can_be_read_through_a_cache():
+    @ircache.lru_cache_ir
+    def widen(x: int, /, *, to: "float" = 1.0) -> float:
+        return x * to
+
+    assert typing.get_type_hints(widen) == {"x": int, "to": float, "return": float}
+    assert inspect.signature(widen) == inspect.signature(widen.__wrapped__)
+
+
+@pytest.mark.parametrize("name", ircache.__all__)
+def test_a_public_object_prints_and_pickles_under_the_packages_name(name):
+    obj = getattr(ircache, name)
+    assert f"{obj.__module__}.{obj.__qualname__}" == f"ircache.{name}"
+    assert pickle.dumps(obj, 0).startswith(f"circache\n{name}\n".encode())

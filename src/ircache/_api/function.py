@@ -98,6 +98,13 @@ class CachedFunction(CallableBase, Generic[P, R]):
         """Say whether a call with these arguments would hit, and why, without making it.
 
         For a method, pass the instance first.
+
+        Example:
+            >>> @ircache.lru_cache_ir
+            ... def square(n):
+            ...     return n * n
+            >>> square(3), square.cache_explain(3).outcome, square.cache_explain(3.0).outcome
+            (9, 'hit', 'miss')
         """
         return self._cache.explain(args, kwargs)
 
@@ -111,8 +118,10 @@ class CachedFunction(CallableBase, Generic[P, R]):
         options = self._cache.options
         ir = options.binding and options.binding.ir
         unbound = dataclasses.replace(options, binding=None)
+        # A method's `__annotate__` holds the namespace of its class, which may not be picklable.
+        attributes = {name: value for name, value in vars(self).items() if name != "__annotate__"}
         # The function goes in the state, since a recursive one refers back to this object.
-        return _new, (), (self._make_cache, unbound, ir, self._cache.function, vars(self))
+        return _new, (), (self._make_cache, unbound, ir, self._cache.function, attributes)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         make_cache, options, ir, function, attributes = state

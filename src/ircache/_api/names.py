@@ -23,12 +23,11 @@ _PARTS = {Counts: "ircache._records", Total: "ircache._registry"}
 
 
 def publish_names(package_name: str) -> None:
-    """Name each public class after the package, and keep the former names loadable."""
+    """Name each public object after the package, and keep the former names loadable."""
     package = sys.modules[package_name]
     public = {name: getattr(package, name) for name in package.__all__}
-    classes = {cls: package_name for cls in public.values() if isinstance(cls, type)}
-    for cls, module in (classes | _PARTS).items():
-        cls.__module__ = module
+    for obj, module in (dict.fromkeys(public.values(), package_name) | _PARTS).items():
+        obj.__module__ = module
     for name in _FORMER_MODULES:
         former = ModuleType(f"{package_name}.{name}")
         vars(former).update(public, **{cls.__name__: cls for cls in _PARTS})
