@@ -5,7 +5,7 @@ import sys
 import sysconfig
 
 import pytest
-from support import building, constant, counts, in_threads, script, value_of
+from support import building, constant, counts, in_threads, new_context, script, value_of
 
 import ircache
 
@@ -48,10 +48,12 @@ def test_no_hit_goes_uncounted():
 
 def test_each_thread_builds_in_its_own_context():
     cached = ircache.lru_cache_ir(constant)
+    # jaxlib crashes if two threads register dialects at once, also without ircache.
+    contexts = {thread: new_context() for thread in range(1, THREADS + 1)}
 
     def work(thread):
         for _ in range(10):
-            with building() as module:
+            with building(contexts[thread]) as module:
                 for n in [*range(20)] * 3:
                     assert value_of(cached(n)) == n
                 assert len(module.body.operations) == 20
