@@ -35,28 +35,39 @@ def count_ops(module):
 
 def compile_module(module):
     """Return a function from NumPy arrays to a NumPy array."""
-    return (with_upstream if PACKAGE == "mlir" else with_iree)(module)
+    return load(lower(module))
 
 
-def with_iree(module):
+def lower_with_iree(module):
     import iree.compiler
-    import iree.runtime
 
-    binary = iree.compiler.compile_str(
+    return iree.compiler.compile_str(
         str(module), target_backends=["llvm-cpu"], extra_args=["--iree-llvmcpu-target-cpu=generic"]
     )
+
+
+def load_with_iree(binary):
+    import iree.runtime
+
     loaded = iree.runtime.load_vm_flatbuffer(binary, driver="local-sync")
     return lambda *arrays: np.array(loaded.main(*arrays))
 
 
-def with_upstream(module):
-    from mlir import execution_engine, passmanager, runtime
+def lower_with_upstream(module):
+    from mlir import passmanager
 
     with module.context:
         ir.SymbolTable(module.operation)["main"].attributes["llvm.emit_c_interface"] = (
             ir.UnitAttr.get()
         )
         passmanager.PassManager.parse(" ".join(TO_LLVM.split())).run(module.operation)
+    return module
+
+
+def load_with_upstream(module):
+    from mlir import execution_engine, runtime
+
+    with module.context:
         engine = execution_engine.ExecutionEngine(module)
     engine.lookup("main")  # Machine code is made at the first lookup.
 
@@ -68,3 +79,7 @@ def with_upstream(module):
         return runtime.ranked_memref_to_numpy(pointers[0][0]).copy()
 
     return run
+
+
+lower = lower_with_upstream if PACKAGE == "mlir" else lower_with_iree
+load = load_with_upstream if PACKAGE == "mlir" else load_with_iree
