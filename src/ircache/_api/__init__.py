@@ -7,7 +7,7 @@ from .function import CachedFunction
 from .inspection import Subscription, caches, clear_all, subscribe
 from .names import publish_names
 from .options import check_options
-from .report import Report, report
+from .reporting import Report, report
 
 __all__ = [
     "CachedFunction",

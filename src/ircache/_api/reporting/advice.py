@@ -1,0 +1,137 @@
+"""What the report says below its table: about each cache, and about the process."""
+
+import os
+import sys
+from collections.abc import Iterator
+
+from ..._call import is_checking
+from ..._observe import BypassReason, EvictionCause, Total
+from .savings import savings
+from .text import duration, plural
+
+# Below these, a rate or a time says little.
+_ENOUGH_MISSES = 20
+_ENOUGH_SECONDS = 0.001
+
+_REMEDIES: dict[str, str] = {
+    BypassReason.UNKEYABLE: "Teach it with register_key(), or leave it out with ignore= or key=.",
+    BypassReason.SCOPE_TOO_WIDE: "It can be cached only inside the `with` of that IR.",
+    "built_elsewhere": "Pass that insertion point as ip=, or enter it around the call.",
+    BypassReason.EDITING: "Keep edits and passes out of cached calls, and the reverse.",
+    BypassReason.MUTABLE_ARGUMENT: "Have the body work on a copy.",
+    BypassReason.ONE_SHOT: "Return something that can be used twice, such as a tuple.",
+    BypassReason.TOO_LARGE: "Give the policy a larger maxsize.",
+}
+_PERSISTENT_REMEDIES = _REMEDIES | {BypassReason.TOO_LARGE: "Return a smaller result."}
+
+_CUTE_DECORATOR = "cutlass._mlir_helpers.lru_cache_ir"
+
+_has_forked = False
+
+
+def advise(total: Total) -> list[str]:
+    """Sentences about one cache, each to follow its name and a colon."""
+    if total.stats.storage:
+        return [*_on_storage(total), *_on_bypasses(total, _PERSISTENT_REMEDIES)]
+    causes = [*_on_bypasses(total, _REMEDIES), *_on_edits(total), *_on_misses(total)]
+    return [*causes, *_on_overhead(total)]
+
+
+def _on_bypasses(total: Total, remedies: dict[str, str]) -> Iterator[str]:
+    stats = total.stats
+    for reason, remedy in remedies.items():
+        if count := stats.bypasses[reason]:
+            yield (
+                f"{count:,} of {stats.calls:,} calls skipped the cache; "
+                f"in the last, {total.details[reason].removesuffix('.')}. {remedy}"
+            )
+
+
+def _mostly_misses(total: Total) -> bool:
+    return total.stats.misses >= _ENOUGH_MISSES and total.stats.hits < total.stats.calls / 2
+
+
+def _explains_the_misses(total: Total, cause: EvictionCause) -> bool:
+    return _mostly_misses(total) and total.stats.evictions[cause] > total.stats.misses / 2
+
+
+def _on_edits(total: Total) -> Iterator[str]:
+    if count := total.stats.evictions[EvictionCause.INVALIDATED]:
+        last = total.details.get(EvictionCause.INVALIDATED)
+        text = f"edits ended {plural(count, 'entry', 'entries')}"
+        text += f"; the last was {last}." if last else "."
+        if _explains_the_misses(total, EvictionCause.INVALIDATED):
+            text += " Make the edits after building, or use scope='context' for types."
+        yield text
+
+
+def _on_misses(total: Total) -> Iterator[str]:
+    evictions = total.stats.evictions
+    if not _mostly_misses(total) or _explains_the_misses(total, EvictionCause.INVALIDATED):
+        return
+    if _explains_the_misses(total, EvictionCause.SIZE):
+        count = evictions[EvictionCause.SIZE]
+        yield f"{count:,} entries were evicted for room. If calls repeat, maxsize is too small."
+    elif _explains_the_misses(total, EvictionCause.EXPIRED):
+        count = evictions[EvictionCause.EXPIRED]
+        yield f"{count:,} entries expired. If calls repeat, ttl is too short."
+    elif EvictionCause.SCOPE_CLOSED in total.details:
+        yield (
+            "its scopes are too short: calls repeat after their scope has closed. Enter one "
+            "insertion point for many calls, pass it as ip=, or give a wider scope= for types."
+        )
+    elif not total.stats.hits:
+        yield "no call has hit. cache_explain() says why a call would miss."
+
+
+def _on_overhead(total: Total) -> Iterator[str]:
+    avoided, overhead = savings(total)
+    if overhead < _ENOUGH_SECONDS or overhead < avoided / 2:
+        return
+    text = f"the cache took {duration(overhead)}, and its hits avoided {duration(avoided)}."
+    if total.stats.hits >= total.stats.calls / 2:
+        yield f"{text} For so quick a body, a plain dict is faster."
+    elif overhead > avoided:
+        yield f"{text} The program is faster without it."
+
+
+def _on_storage(total: Total) -> Iterator[str]:
+    storage = total.stats.storage
+    assert storage
+    avoided, overhead = savings(total)
+    text = f"persistent, with {plural(storage.disk_hits, 'hit', 'hits')} on disk"
+    if storage.server_hits:
+        text += f" and {storage.server_hits:,} on the server"
+    yield f"{text}. It avoided {duration(avoided)} of compiling, and took {duration(overhead)}."
+    if storage.waits:
+        calls = plural(storage.waits, "call", "calls")
+        yield f"{calls} waited {duration(storage.wait_seconds)} for another caller's result."
+    for count, place in ((storage.disk_errors, "folder"), (storage.server_errors, "server")):
+        if count:
+            yield f"{plural(count, 'use', 'uses')} of the {place} failed, or found a damaged entry."
+    if count := storage.too_large_to_share:
+        yield f"{plural(count, 'result was', 'results were')} too large for the server."
+
+
+def caveats() -> Iterator[str]:
+    """What the counts of this process leave out."""
+    decorator = getattr(sys.modules.get(_CUTE_DECORATOR), "lru_cache_ir", None)
+    if decorator and not decorator.__module__.startswith("ircache"):
+        yield (
+            "CuTe DSL was imported without ircache's integration, so it used its own cache. Use "
+            "`ircache run --cute`, or call ircache.integrations.cute.install() before the import."
+        )
+    # multiprocessing and loky import a module named like this when they first start a process.
+    if _has_forked or any(".popen_" in name for name in list(sys.modules)):
+        yield "Calls in worker processes are left out. A worker can print its own ircache.report()."
+    if is_checking():
+        yield "Check mode ran the body on each hit too. The time saved is that of a run without it."
+
+
+def _note_fork() -> None:
+    global _has_forked
+    _has_forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_parent=_note_fork)

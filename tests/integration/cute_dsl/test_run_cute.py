@@ -1,0 +1,38 @@
+"""`ircache run` on a CuTe DSL program that knows nothing of ircache."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import python
+
+PROGRAM = f"""
+import sys
+assert "cutlass" not in sys.modules
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+from cute_kernels import KERNELS, cute
+cute.compile(*next(iter(KERNELS.values()))())
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+
+    def run(*flags):
+        command = ["-m", "ircache", "run", "--json", "out.json", *flags, "program.py"]
+        done = python(*command, cwd=tmp_path, env={"IRCACHE_DIR": str(tmp_path / "store")})
+        return " ".join(done.stderr.split()), json.loads((tmp_path / "out.json").read_text())
+
+    return run
+
+
+def test_without_the_integration_the_report_says_so(run):
+    text, data = run()
+    assert "imported without ircache's integration" in text and "No cache has" not in text
+    assert data["caches"] == [] and len(data["notes"]) == 1
+
+
+def test_with_it_the_helpers_are_reported(run):
+    text, data = run("--cute")
+    assert data["total"]["hits"] > 0 and "without ircache's integration" not in text
