@@ -80,8 +80,10 @@ def test_the_json_format(run, tmp_path):
     run("run", "--json", "out.json", "program.py", ending="import os; os.chdir('/')")
     data = json.loads((tmp_path / "out.json").read_text())
     row = data["caches"][1]
-    assert row.pop("body_seconds") > row.pop("saved_seconds") == 0
-    assert data["version"] == 1 and set(data) == {"version", "caches"}
+    assert row.pop("body_seconds") > 0 and row.pop("saved_seconds") == -row.pop("overhead_seconds")
+    assert data["version"] == 1 and set(data) == {"version", "caches", "total", "notes"}
+    assert [data["total"][name] for name in ("calls", "hits", "misses")] == [200, 96, 104]
+    assert row.pop("advice")[0].startswith("98 entries were evicted for room. If calls repeat")
     assert row == {
         "name": "thrashes",
         "calls": 100,
@@ -91,7 +93,7 @@ def test_the_json_format(run, tmp_path):
         "evictions": {"size": 98},
         "size": 2,
         "scopes": 1,
-        "advice": ["98 entries were evicted for room. If calls repeat, maxsize is too small."],
+        "storage": None,
     }
 
 
@@ -223,3 +225,25 @@ def test_a_json_path_may_start_with_a_tilde(tmp_path):
     command = ["-m", "ircache", "run", "--json=~/out.json", "program.py"]
     python(*command, cwd=tmp_path, env={"HOME": str(tmp_path)})
     assert "thrashes" in (tmp_path / "out.json").read_text()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_run_and_the_report_says_that_they_are_left_out(tmp_path, method):
+    (tmp_path / "job.py").write_text(f"""if True:
+        import multiprocessing, ircache
+        @ircache.lru_cache_ir
+        def square(n):
+            return n * n
+        if __name__ == "__main__":
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
+                print(pool.map(square, [2, 2]))
+    """)
+    done = python("-m", "ircache", "run", "--json", "out.json", "job.py", cwd=tmp_path)
+    assert done.stdout == "[4, 4]\n" and done.stderr.count("worker processes are left out") == 1
+    assert "left out" in json.loads((tmp_path / "out.json").read_text())["notes"][0]
+
+
+def test_a_forked_child_prints_no_report(run):
+    done = run("run", "program.py", ending="import os\nif os.fork(): os.wait()")
+    assert done.stderr.count("hit rate") == done.stderr.count("left out") == 1
+    assert "left out" not in run("run", "program.py").stderr

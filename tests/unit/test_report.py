@@ -1,9 +1,9 @@
-"""The report, and the command that prints it."""
+"""The report: its table, its advice and its estimate of the time saved."""
 
 import json
 
 import pytest
-from support import script
+from support import building, constant, script
 
 import ircache
 
@@ -29,7 +29,8 @@ def shown():
 
 def test_the_table_is_aligned_and_fits(shown):
     lines = shown[0].splitlines()
-    heading, helps, thrashes, never = lines[:4]
+    heading, helps, thrashes, never, total = lines[:5]
+    assert total.split()[:5] == ["total", "201", "####....", "48%", "1"]
     assert max(map(len, lines)) <= 80 and "\x1b" not in shown[0]
     assert helps.split()[:5] == ["helps", "100", "########", "96%", "0"]
     assert thrashes.endswith("size 98") and never.startswith("...")
@@ -52,3 +53,27 @@ def test_a_collected_function_is_still_reported():
         ircache.lru_cache_ir(name="short-lived")(abs)(1)
     (row,) = [row for row in ircache.report().to_dict()["caches"] if row["name"] == "short-lived"]
     assert (row["misses"], row["evictions"], row["size"]) == (3, {"collected": 3}, 0)
+
+
+def row_of(name):
+    (row,) = [row for row in ircache.report().to_dict()["caches"] if row["name"] == name]
+    return row
+
+
+def test_names_that_would_look_alike_stay_whole(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    names = [f"{package}.lowering.{'builders.' * 8}constant" for package in ("left", "right")]
+    for name in names:
+        ircache.lru_cache_ir(name=name)(abs)(1)
+    lines = str(ircache.report()).splitlines()
+    for name in names:
+        assert lines[lines.index(name) + 1].split()[:3] == ["1", "........", "0%"]
+
+
+def test_a_scope_that_closes_is_no_warning():
+    cached = ircache.lru_cache_ir(name="closes")(constant)
+    with building():
+        cached(1), cached(1)
+    assert row_of("closes")["evictions"] == {"scope_closed": 1}
+    assert not any("scope" in text for text in row_of("closes")["advice"])
+    assert "scope_closed" not in str(ircache.report())

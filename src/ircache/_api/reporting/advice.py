@@ -24,6 +24,10 @@ _REMEDIES: dict[str, str] = {
 }
 _PERSISTENT_REMEDIES = _REMEDIES | {BypassReason.TOO_LARGE: "Return a smaller result."}
 
+STOCK_CUTE = (
+    "CuTe DSL was imported without ircache's integration, so it used its own cache. Use "
+    "`ircache run --cute`, or call ircache.integrations.cute.install() before the import."
+)
 _CUTE_DECORATOR = "cutlass._mlir_helpers.lru_cache_ir"
 
 _has_forked = False
@@ -117,10 +121,7 @@ def caveats() -> Iterator[str]:
     """What the counts of this process leave out."""
     decorator = getattr(sys.modules.get(_CUTE_DECORATOR), "lru_cache_ir", None)
     if decorator and not decorator.__module__.startswith("ircache"):
-        yield (
-            "CuTe DSL was imported without ircache's integration, so it used its own cache. Use "
-            "`ircache run --cute`, or call ircache.integrations.cute.install() before the import."
-        )
+        yield STOCK_CUTE
     # multiprocessing and loky import a module named like this when they first start a process.
     if _has_forked or any(".popen_" in name for name in list(sys.modules)):
         yield "Calls in worker processes are left out. A worker can print its own ircache.report()."

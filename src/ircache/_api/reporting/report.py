@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._observe import EvictionCause, Total, totals
-from .advice import advise, caveats
+from .advice import STOCK_CUTE, advise, caveats
 from .savings import savings
 from .text import duration, fit_names, paragraph, printable, table
 
@@ -127,7 +127,9 @@ class Report:
 
     def _notes(self, names: Sequence[str]) -> Iterator[str]:
         if not self._totals:
-            yield from self._caveats or ["No cache has been called."]
+            if STOCK_CUTE not in self._caveats:
+                yield "No cache has been called."
+            yield from self._caveats
             return
         for name, total in zip(names, self._totals, strict=True):
             yield from (f"{name}: {printable(text)}" for text in advise(total))
