@@ -1,8 +1,9 @@
 """What a call is: rules, tokens, hashers and fingerprints."""
 
+from .._mlir import quietly
 from .arguments import Arguments
 from .describe import Argument, arguments, describe
-from .fingerprint import fingerprint
+from .fingerprint import fingerprint, ir_digest
 from .hashers import LONG_TEXT, Hasher, forget_unused, resolve
 from .key import (
     ATOM,
@@ -28,10 +29,11 @@ from .rules import (
     Rule,
     context_of,
     register_key,
+    registered_key,
     rule_for,
     rules,
 )
-from .scratch import cut_loose, plain, quietly, saved, values_of
+from .scratch import cut_loose, plain, saved, values_of
 
 __all__ = [
     "ATOM",
@@ -62,10 +64,12 @@ __all__ = [
     "float_token",
     "forget_unused",
     "identifier",
+    "ir_digest",
     "is_shape",
     "plain",
     "quietly",
     "register_key",
+    "registered_key",
     "resolve",
     "rule_for",
     "rules",

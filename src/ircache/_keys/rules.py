@@ -128,7 +128,7 @@ def _state_parts(obj: object) -> tuple[Any, ...]:
 
 def _make_rule(cls: type) -> Rule:
     handle = classify(cls)
-    registered = _registration(cls)
+    registered = registered_key(cls)
     if registered:
         rule = Rule(cls.__name__, Kind.PARTS, lambda obj: (registered(obj),))
         rule.is_mutable = cls.__hash__ is None
@@ -145,8 +145,9 @@ def _make_rule(cls: type) -> Rule:
     return rule
 
 
-def _registration(cls: type) -> Callable[[Any], object] | None:
-    """That of the nearest base. By identity, since a DSL's metaclass may overload `==`."""
+def registered_key(cls: type) -> Callable[[Any], object] | None:
+    """The function that `register_key` has for `cls` or its nearest base, if there is one."""
+    # Classes are compared by identity, since a DSL's metaclass may overload `==`.
     items = list(_registered.items())
     return next((fn for base in cls.__mro__ for other, fn in items if other is base), None)
 

@@ -7,20 +7,9 @@ from collections.abc import Callable, Iterator
 from types import CellType
 from typing import Any, NamedTuple
 
-from .._base import contents, local, state_of
-from .._mlir import Handle
+from .._base import contents, state_of
+from .._mlir import Handle, quietly
 from .rules import rule_for
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Let ircache edit IR that only it has seen, without ending anyone's entries."""
-    thread = local.thread
-    thread.quiet += 1
-    try:
-        yield
-    finally:
-        thread.quiet -= 1
 
 
 @contextlib.contextmanager

@@ -18,6 +18,18 @@ from .binding import (
 from .effects import Reach
 from .hooks import Hooks, Observer
 from .imports import AfterImport
+from .serialize import (
+    bytecode,
+    generic_text,
+    is_lossy,
+    lost_properties,
+    module_from_bytes,
+    module_to_bytes,
+    private_copy,
+    problem_with,
+    quietly,
+    require_valid,
+)
 
 __all__ = [
     "MODULE_OPS",
@@ -33,8 +45,18 @@ __all__ = [
     "ancestors",
     "binding_of",
     "bindings",
+    "bytecode",
     "classify",
+    "generic_text",
     "is_detached",
     "is_live",
+    "is_lossy",
+    "lost_properties",
+    "module_from_bytes",
+    "module_to_bytes",
     "owner_of",
+    "private_copy",
+    "problem_with",
+    "quietly",
+    "require_valid",
 ]

@@ -1,0 +1,184 @@
+"""Writing IR as bytes, reading it back and copying it, without losing any of it.
+
+Bytecode is compact and quick, but it prints each attribute that has no bytecode form alone, as
+text. Ids that two such attributes share are then lost, a resource may be dropped, and the
+process's printer flags apply. IR that this can happen to is written as generic text instead.
+"""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from .. import _base
+from .binding import Handle, classify
+
+_ATTRIBUTE_SECTION = 2
+_PROPERTY_SECTION = 8
+_IS_ALIGNED = 0x80
+# The last three are constants that a printer flag would elide. A splat is never elided.
+_LOSSY = (b"distinct[", b"dense_resource<", b"__elided__", b"dense<[", b'dense<"', b"sparse<")
+_NO_LIMIT = 2**62
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Let ircache edit IR that only it has seen, without ending anyone's entries."""
+    thread = _base.local.thread
+    thread.quiet += 1
+    try:
+        yield
+    finally:
+        thread.quiet -= 1
+
+
+def module_to_bytes(module: Handle) -> bytes:
+    """All of a Module, locations included. Raises ValueError if it does not verify."""
+    require_valid(module.operation)
+    data = bytecode(module.operation)
+    return generic_text(module.operation) if is_lossy(data) else data
+
+
+def module_from_bytes(data: bytes, context: Handle) -> Handle:
+    """Parse what `module_to_bytes` gave. Raises ValueError if `context` cannot read it.
+
+    MLIR renames a resource whose name is already taken in `context`.
+    """
+    ir = _ir_of(context)
+    try:
+        return ir.Module.parse(bytes(data), context)
+    except ir.MLIRError as error:
+        raise ValueError(f"the module cannot be parsed: {error}") from None
+
+
+def private_copy(original: Handle) -> Handle:
+    """A copy of a Module, or a detached copy of an operation, in the same context.
+
+    Raises ValueError if the IR does not verify, or cannot be copied whole. The copy of an
+    operation still uses the Values that the original takes from outside itself.
+    """
+    ir, op = _ir_of(original), original.operation
+    require_valid(op)
+    with quietly():
+        copy = op.clone(False).operation
+        if lost_properties(op, copy):
+            return _parsed_copy(original)
+        if not isinstance(original, ir.Module):
+            return copy if isinstance(original, ir.Operation) else copy.opview
+        # No binding can make a Module of an existing operation, so the contents move over.
+        module = ir.Module.create(op.location)
+        for index in range(len(copy.attributes)):
+            named = copy.attributes[index]
+            module.operation.attributes[named.name] = named.attr
+        for child in list(copy.regions[0].blocks[0].operations):
+            module.body.append(child)
+        return module
+
+
+def require_valid(op: Handle) -> None:
+    """Raise ValueError unless `op` verifies. Cloning or printing it could crash otherwise."""
+    if problem := problem_with(op):
+        raise ValueError(f"'{op.operation.name}' is not valid IR: {problem}")
+
+
+def problem_with(op: Handle) -> str | None:
+    """What the verifier says is wrong with `op`."""
+    try:
+        return None if op.operation.verify() else "verification failed"
+    except _ir_of(op).MLIRError as error:
+        return str(error)
+
+
+def bytecode(op: Handle) -> bytes:
+    file = io.BytesIO()
+    op.write_bytecode(file)
+    return file.getvalue()
+
+
+def is_lossy(data: bytes) -> bool:
+    """Whether this bytecode may leave out part of its IR, or depend on the printer's flags."""
+    attributes = _section(data, _ATTRIBUTE_SECTION)
+    return any(marker in attributes for marker in _LOSSY)
+
+
+def generic_text(op: Handle, *, locations: bool = True) -> bytes:
+    """The generic form of a valid operation, with nothing elided."""
+    options = {"large_elements_limit": _NO_LIMIT}
+    if "large_resource_limit" in op.get_asm.__doc__:
+        options["large_resource_limit"] = _NO_LIMIT
+    text: bytes = op.get_asm(
+        binary=True, print_generic_op_form=True, enable_debug_info=locations, **options
+    )
+    return text
+
+
+def lost_properties(original: Handle, copy: Handle) -> bool:
+    """Whether cloning dropped the properties of an unregistered operation, as MLIR 19 does."""
+    context = original.context
+    if not context.allow_unregistered_dialects or not _clone_drops_properties(context):
+        return False
+    if original.name == "builtin.module":
+        before, after = (_section(bytecode(op), _PROPERTY_SECTION) for op in (original, copy))
+        return len(before) != len(after)
+    # Bytecode cannot be written for an operation that uses Values from outside itself.
+    before, after = (
+        op.get_asm(binary=True, print_generic_op_form=True, use_local_scope=True)
+        for op in (original, copy)
+    )
+    return before.count(b" <") != after.count(b" <")
+
+
+_drops_properties: dict[type, bool] = {}
+
+
+def _clone_drops_properties(context: Handle) -> bool:
+    if type(context) not in _drops_properties:
+        probe = _ir_of(context).Operation.parse(
+            '"ircache.probe"() <{kept}> : () -> ()', context=context
+        )
+        _drops_properties[type(context)] = "kept" not in str(probe.operation.clone(False))
+    return _drops_properties[type(context)]
+
+
+def _parsed_copy(original: Handle) -> Handle:
+    ir, context = _ir_of(original), original.context
+    if isinstance(original, ir.Module):
+        return module_from_bytes(module_to_bytes(original), context)
+    op = original.operation
+    text = op.get_asm(print_generic_op_form=True, enable_debug_info=True, use_local_scope=True)
+    try:
+        copy = ir.Operation.parse(text, context=context)
+    except ir.MLIRError:
+        raise ValueError(f"this binding cannot copy the properties in '{op.name}'") from None
+    return copy.operation if isinstance(original, ir.Operation) else copy
+
+
+def _section(data: bytes, wanted: int) -> bytes:
+    """One section of a bytecode file. See https://mlir.llvm.org/docs/BytecodeFormat."""
+    _, at = _read_number(data, len(b"ML\xefR"))
+    at = data.index(b"\0", at) + 1  # The producer's name ends here.
+    while at < len(data):
+        header = data[at]
+        size, at = _read_number(data, at + 1)
+        if header & _IS_ALIGNED:
+            alignment, at = _read_number(data, at)
+            at += -at % alignment
+        if header & ~_IS_ALIGNED == wanted:
+            return data[at : at + size]
+        at += size
+    return b""
+
+
+def _read_number(data: bytes, at: int) -> tuple[int, int]:
+    """A variable-width integer, and where it ends. Its trailing zeros give its width."""
+    if not data[at]:
+        return int.from_bytes(data[at + 1 : at + 9], "little"), at + 9
+    width = (data[at] & -data[at]).bit_length()
+    return int.from_bytes(data[at : at + width], "little") >> width, at + width
+
+
+def _ir_of(handle: Handle) -> Any:
+    found = classify(type(handle))
+    if found is None:
+        raise TypeError(f"expected MLIR's IR, not {type(handle).__name__}")
+    return found.binding.ir
