@@ -1,0 +1,29 @@
+"""Entries as bytes, in a folder and on a server. Nothing here knows of IR or of functions."""
+
+from .disk import Disk, Removed, Stored
+from .entry import MAX_ENTRY, Damaged, Record, TooLarge, entry_name, group_name, pack, unpack
+from .lookup import Found, Lookup
+from .server import server_at
+from .settings import Settings, check_directory, check_remote, parse_size, read_settings
+
+__all__ = [
+    "MAX_ENTRY",
+    "Damaged",
+    "Disk",
+    "Found",
+    "Lookup",
+    "Record",
+    "Removed",
+    "Settings",
+    "Stored",
+    "TooLarge",
+    "check_directory",
+    "check_remote",
+    "entry_name",
+    "group_name",
+    "pack",
+    "parse_size",
+    "read_settings",
+    "server_at",
+    "unpack",
+]

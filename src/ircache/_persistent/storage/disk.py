@@ -1,0 +1,236 @@
+"""The store on disk.
+
+    <group>/<key>.ircache   An entry. The time of its last change is that of its last use.
+    .ircache/size.lock      The size of all entries, so that a write need not list them.
+    .ircache/...            The locks and temporary files that `locks` describes.
+
+Any other file is the user's, and is never touched.
+"""
+
+import contextlib
+import errno
+import io
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from .entry import HEADER_SIZE, Damaged, Record, parse_record, payload_start
+from .files import create_file, make_private_folder, make_subfolder, open_file, remove
+from .locks import LockFile, Slots, locked, temporary_path
+
+_SUFFIX = ".ircache"
+_GROUP = re.compile("[0-9a-f]{16}")
+_ENTRY = re.compile(rf"[0-9a-f]{{64}}\{_SUFFIX}")
+_LEDGER = re.compile(rb"(\d{20}) (\d{20})\n")
+# An eviction takes at least one entry in this many, which pays for listing them all.
+_BATCH = 20
+
+
+class Stored(NamedTuple):
+    """An entry's file."""
+
+    last_used: float
+    name: str
+    size: int
+
+
+class Removed(NamedTuple):
+    """An entry that has gone. It has no record if it was damaged."""
+
+    name: str
+    size: int
+    record: Record | None
+
+
+class Disk:
+    """A `Backend` in a folder. The entries that its writes evict are added to `evicted`."""
+
+    def __init__(self, directory: str, max_size: int) -> None:
+        self.location = directory
+        self.max_size = max_size
+        self.evicted: list[Removed] = []
+        self._own = os.path.join(directory, ".ircache")
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with open_file(self._path(name)) as file:
+                _read_header(file)  # A file of the wrong length is not worth reading.
+                file.seek(0)
+                return file.readall()
+        except OSError as error:
+            # On NFS, a file goes stale when another machine replaces it.
+            if error.errno in (errno.ENOENT, errno.ESTALE):
+                return None
+            raise
+
+    def touch(self, name: str) -> None:
+        _mark_used(self._path(name))
+
+    def claim(self, name: str) -> "_Claim | None":
+        self._make_folders()
+        slot = Slots(self._own).claim(name)
+        return slot and _Claim(self, name, slot)
+
+    def wait(self, name: str) -> None:
+        Slots(self._own).wait(name)
+
+    def count(self, group: str) -> int:
+        """The number of entries in a group."""
+        return sum(1 for _ in self._files(group))
+
+    def entries(self, group: str | None = None) -> list[Stored]:
+        """The entries of a group, or of all groups, the least recently used first."""
+        found = []
+        for name, file in self._files(group):
+            with contextlib.suppress(FileNotFoundError):
+                status = file.stat()
+                found.append(Stored(status.st_mtime, name, status.st_size))
+        return sorted(found)
+
+    def record(self, name: str) -> Record | None:
+        """What an entry says of itself, without verifying it. None if it cannot be read."""
+        try:
+            with open_file(self._path(name)) as file:
+                return parse_record(file.read(_read_header(file) - HEADER_SIZE))
+        except (OSError, Damaged):
+            return None
+
+    def prune(self, *, size: float = math.inf, unused_for: float = math.inf) -> list[Removed]:
+        """Remove the entries that were last used too long ago, and more until the rest fit."""
+        cutoff = time.time() - unused_for
+
+        def choose(entries: list[Stored]) -> list[Stored]:
+            old = sum(entry.last_used < cutoff for entry in entries)
+            return entries[: max(old, _excess(entries, size))]
+
+        return self._remove_chosen(choose)
+
+    def clear(self, group: str | None = None) -> list[Removed]:
+        """Remove the entries of a group, or of all groups."""
+        prefix = group or ""
+        return self._remove_chosen(lambda found: [e for e in found if e.name.startswith(prefix)])
+
+    def write(self, name: str, data: bytes, temporary: str) -> None:
+        """Store an entry by way of a temporary file that only the caller uses."""
+        self._make_folders()  # The user may have deleted the store while the body ran.
+        try:
+            with io.BufferedWriter(create_file(temporary, is_entry=True)) as file:
+                file.write(data)
+            with self._ledger() as ledger:
+                # The size is counted first, so a writer that dies here can only overstate it.
+                self._make_room(ledger, name, len(data))
+                make_subfolder(os.path.dirname(self._path(name)))
+                _mark_used(temporary)
+                os.replace(temporary, self._path(name))
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.remove(temporary)
+            raise
+
+    def _make_room(self, ledger: io.FileIO, name: str, size: int) -> None:
+        """Count a new entry, and evict others if it does not fit.
+
+        The ledger cannot see files that users copy or delete. So it also counts down the writes
+        until the next listing, which are as many as there were entries at the last.
+        """
+        match = _LEDGER.fullmatch(ledger.read(64))
+        total, writes_left = map(int, match.groups()) if match else (0, 0)
+        if not writes_left or total + size > self.max_size:
+            entries = [entry for entry in self.entries() if entry.name != name]
+            if count := _excess(entries, self.max_size - size):
+                count = max(count, len(entries) // _BATCH)
+                self.evicted += self._remove(entries[:count])
+            total, writes_left = sum(entry.size for entry in entries[count:]), len(entries) + 1
+        _write_ledger(ledger, total + size, writes_left - 1)
+
+    def _remove_chosen(self, choose: Callable[[list[Stored]], list[Stored]]) -> list[Removed]:
+        if not (os.path.isdir(self._own) or any(self._files(None))):
+            return []
+        self._make_folders()
+        Slots(self._own).sweep()
+        with self._ledger() as ledger:
+            entries = self.entries()
+            removed = self._remove(choose(entries))
+            total = sum(entry.size for entry in entries) - sum(entry.size for entry in removed)
+            _write_ledger(ledger, total, len(entries) - len(removed))
+        return removed
+
+    def _remove(self, entries: list[Stored]) -> list[Removed]:
+        """Call this under the ledger's lock, or a writer could lose the folder that it made."""
+        removed = []
+        for _, name, size in entries:
+            record = self.record(name)
+            if remove(self._path(name)):
+                removed.append(Removed(name, size, record))
+        for folder in {os.path.dirname(self._path(entry.name)) for entry in removed}:
+            with contextlib.suppress(OSError):  # It is not empty.
+                os.rmdir(folder)
+        return removed
+
+    def _files(self, group: str | None) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        for folder in _scan(self.location):
+            is_wanted = group in (None, folder.name) and _GROUP.fullmatch(folder.name)
+            if is_wanted and folder.is_dir(follow_symlinks=False):
+                for file in _scan(folder.path):
+                    if _ENTRY.fullmatch(file.name) and file.is_file(follow_symlinks=False):
+                        yield f"{folder.name}/{file.name.removesuffix(_SUFFIX)}", file
+
+    def _ledger(self) -> contextlib.AbstractContextManager[io.FileIO]:
+        return locked(os.path.join(self._own, "size.lock"))
+
+    def _make_folders(self) -> None:
+        if not os.path.isdir(self._own):
+            make_private_folder(self.location)
+            make_subfolder(self._own)
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.location, name + _SUFFIX)
+
+
+class _Claim(NamedTuple):
+    disk: Disk
+    name: str
+    slot: LockFile
+
+    def write(self, data: bytes) -> None:
+        if not self.slot.file.closed:  # It is closed in a child that the body forked.
+            self.disk.write(self.name, data, temporary_path(self.slot))
+
+    def release(self) -> None:
+        self.slot.close()
+
+
+def _excess(entries: list[Stored], limit: float) -> int:
+    """How many of the first entries must go for the rest to fit."""
+    total, count = sum(entry.size for entry in entries), 0
+    while total > limit and count < len(entries):
+        total -= entries[count].size
+        count += 1
+    return count
+
+
+def _read_header(file: io.FileIO) -> int:
+    return payload_start(file.read(HEADER_SIZE) or b"", os.fstat(file.fileno()).st_size)
+
+
+def _write_ledger(ledger: io.FileIO, total: int, writes_left: int) -> None:
+    ledger.seek(0)
+    ledger.write(b"%020d %020d\n" % (total, writes_left))
+    ledger.truncate()
+
+
+def _mark_used(path: str) -> None:
+    # A hit on a store that cannot be written, or on an entry that has just gone, is still a hit.
+    with contextlib.suppress(OSError):
+        try:
+            os.utime(path, ns=(time.time_ns(),) * 2)
+        except PermissionError:  # Only the owner may give a time. The kernel's own is coarser.
+            os.utime(path)
+
+
+def _scan(folder: str) -> Iterator[os.DirEntry[str]]:
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as files:
+        yield from files
