@@ -1,0 +1,170 @@
+"""Results as bytes. Each value is a tag byte, and then what its type needs.
+
+Nothing here can name a class or run code, which is why `pickle` and `marshal` will not do.
+"""
+
+import struct
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from .._mlir import Handle, module_from_bytes, module_to_bytes
+from .handles import binding_name, is_module
+from .storage import MAX_ENTRY, Damaged, TooLarge
+
+MAX_DEPTH = 100
+MAX_VALUES = 2**22
+
+# Gives the context that the named binding's modules are parsed into.
+ContextOf: TypeAlias = Callable[[str], Handle]
+
+_LENGTH = struct.Struct("<I")
+_FLOAT = struct.Struct("<d")
+_COMPLEX = struct.Struct("<dd")
+
+
+def encode(result: object) -> list[bytes]:
+    """Return the payload in pieces, so that large bytes are not copied.
+
+    Raises:
+        TypeError: The result holds a type that cannot be stored.
+        TooLarge: It is over a limit.
+    """
+    writer = _Writer()
+    writer.write(result, 0)
+    return writer.pieces
+
+
+def decode(payload: memoryview, context_of: ContextOf) -> Any:
+    """Return the result, or raise `Damaged`. A module may also raise what its parser does."""
+    reader = _Reader(payload, context_of)
+    result = reader.read(0)
+    if reader.at != len(payload):
+        raise Damaged("has bytes after its result")
+    return result
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.pieces: list[bytes] = []
+        self._size = 0
+        self._values = 0
+
+    def write(self, value: Any, depth: int) -> None:
+        self._values += 1
+        if depth > MAX_DEPTH:
+            raise TooLarge(f"the result is nested more than {MAX_DEPTH} deep")
+        if self._values > MAX_VALUES:
+            raise TooLarge(f"the result has more than {MAX_VALUES:,} values")
+        cls = type(value)
+        if value is None:
+            self.pieces.append(b"N")
+        elif cls is bool:
+            self.pieces.append(b"T" if value else b"F")
+        elif cls is float:
+            self.pieces.append(b"f" + _FLOAT.pack(value))
+        elif cls is complex:
+            self.pieces.append(b"c" + _COMPLEX.pack(value.real, value.imag))
+        elif cls is int:
+            self._sized(b"i", value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
+        elif cls is bytes:
+            self._sized(b"b", value)
+        elif cls is str:
+            self._sized(b"s", value.encode(errors="surrogatepass"))
+        elif cls is tuple or cls is list:
+            self.pieces.append((b"t" if cls is tuple else b"l") + _LENGTH.pack(len(value)))
+            for item in value:
+                self.write(item, depth + 1)
+        elif cls is dict:
+            self.pieces.append(b"d" + _LENGTH.pack(len(value)))
+            for key, item in value.items():
+                self.write(key, depth + 1)
+                self.write(item, depth + 1)
+        elif is_module(value):
+            self._sized(b"M", binding_name(value).encode())
+            self._sized(b"", module_to_bytes(value))
+        else:
+            name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+            raise TypeError(
+                f"persistent_cache_ir cannot store a result of type {name}. Return bytes, str, "
+                f"int, float, complex, bool, None or a Module, alone or in tuples, lists and dicts"
+            )
+
+    def _sized(self, tag: bytes, data: bytes) -> None:
+        self._size += len(data)
+        if self._size > MAX_ENTRY:
+            raise TooLarge("the result is larger than 1 GiB")
+        self.pieces += (tag + _LENGTH.pack(len(data)), data)
+
+
+class _Reader:
+    """It allocates only for bytes that it has read, so a false length costs no memory."""
+
+    def __init__(self, payload: memoryview, context_of: ContextOf) -> None:
+        self.at = 0
+        self._payload = payload
+        self._context_of = context_of
+        self._values = 0
+
+    def read(self, depth: int) -> Any:
+        self._values += 1
+        if depth > MAX_DEPTH or self._values > MAX_VALUES:
+            raise Damaged("has a result that is over the limits")
+        match bytes(self._take(1)):
+            case b"N":
+                return None
+            case b"T":
+                return True
+            case b"F":
+                return False
+            case b"f":
+                return self._unpack(_FLOAT)[0]
+            case b"c":
+                return complex(*self._unpack(_COMPLEX))
+            case b"i":
+                return int.from_bytes(self._sized(), "little", signed=True)
+            case b"b":
+                return bytes(self._sized())
+            case b"s":
+                return self._text()
+            case b"t":
+                return tuple(self._items(self._length(), depth))
+            case b"l":
+                return self._items(self._length(), depth)
+            case b"d":
+                items = self._items(2 * self._length(), depth)
+                try:
+                    return dict(zip(items[::2], items[1::2], strict=True))
+                except TypeError:
+                    raise Damaged("has an unhashable key") from None
+            case b"M":
+                context = self._context_of(self._text())
+                return module_from_bytes(bytes(self._sized()), context)
+        raise Damaged("has a value of an unknown type")
+
+    def _items(self, count: int, depth: int) -> list[Any]:
+        self._require(count)
+        return [self.read(depth + 1) for _ in range(count)]
+
+    def _text(self) -> str:
+        try:
+            return str(self._sized(), errors="surrogatepass")
+        except UnicodeDecodeError:
+            raise Damaged("has text that is not UTF-8") from None
+
+    def _sized(self) -> memoryview:
+        return self._take(self._length())
+
+    def _length(self) -> int:
+        return int(self._unpack(_LENGTH)[0])
+
+    def _unpack(self, layout: struct.Struct) -> tuple[Any, ...]:
+        return layout.unpack(self._take(layout.size))
+
+    def _take(self, count: int) -> memoryview:
+        self._require(count)
+        self.at += count
+        return self._payload[self.at - count : self.at]
+
+    def _require(self, count: int) -> None:
+        if count > len(self._payload) - self.at:
+            raise Damaged("has a result that is cut short")
