@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .._call import Args, Kwargs
 from .._keys import fingerprint
 from .._mlir import Handle
 from .handles import is_module
@@ -30,6 +31,20 @@ def _differing(mine: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:
     changed = [label for label in mine if label in theirs and mine[label] != theirs[label]]
     added = [f"{label} (which it lacks)" for label in mine if label not in theirs]
     return changed + added + [f"{label} (which only it has)" for label in theirs if label not in mine]
+
+
+def describe_call(args: Args, kwargs: Kwargs) -> str:
+    """The arguments as a call might be written. Only plain ones are printed."""
+
+    def describe(value: object) -> str:
+        if type(value) in (type(None), bool, float, str, bytes) or (
+            type(value) is int and value.bit_length() < 1000
+        ):
+            return reprlib.repr(value)
+        return f"<{type(value).__name__}>"
+
+    named = (f"{name}={describe(value)}" for name, value in kwargs.items())
+    return f"({', '.join([*map(describe, args), *named])})"
 
 
 def result_difference(stored: Any, fresh: Any, place: str = "the result") -> str | None:

@@ -1,7 +1,7 @@
 """Entries as bytes, in a folder and on a server. Nothing here knows of IR or of functions."""
 
 from .disk import Disk, Removed, Stored
-from .entry import MAX_ENTRY, Damaged, Record, TooLarge, entry_name, group_name, pack, unpack
+from .entry import MAX_ENTRY, Damaged, Record, TooLarge, entry_name, group_name, pack, payload_of
 from .lookup import Found, Lookup
 from .server import server_at
 from .settings import Settings, check_directory, check_remote, parse_size, read_settings
@@ -25,5 +25,5 @@ __all__ = [
     "parse_size",
     "read_settings",
     "server_at",
-    "unpack",
+    "payload_of",
 ]

@@ -1,0 +1,213 @@
+"""`ircache cache`: look at the persistent store, and trim it.
+
+The store is imported only once a command runs, since `ircache run` shares this parser, and what
+ircache imports can shadow a program's own modules.
+"""
+
+import argparse
+import contextlib
+import math
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from .._persistent.storage import Disk, Removed, Settings
+
+# What a command prints with --json, and what it prints without.
+Output: TypeAlias = tuple[dict[str, Any], list[str]]
+Action: TypeAlias = Callable[["Settings", "Disk", argparse.Namespace], Output]
+
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+
+
+def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    """Add `cache` to the commands of `ircache`."""
+    parser = commands.add_parser(
+        "cache",
+        help="look at the persistent store, or trim it",
+        description="Look at the folder that persistent_cache_ir uses, or trim it.",
+    )
+    _add_shared_flags(parser)
+    parser.set_defaults(json=False, directory=None)
+    actions = parser.add_subparsers(dest="action", required=True)
+
+    def add(name: str, action: Action, text: str) -> argparse.ArgumentParser:
+        command = actions.add_parser(name, help=text, description=f"{text.capitalize()}.")
+        _add_shared_flags(command)
+        command.set_defaults(handler=lambda options: _run(command, action, options))
+        return command
+
+    add("stats", _stats, "show the store's size and settings, and whether the server answers")
+    add("list", _list, "list the entries, the most recently used first")
+    prune = add("prune", _prune, "remove the least recently used entries")
+    prune.add_argument(
+        "--size",
+        "--max-size",
+        type=_size,
+        help="keep at most this much, such as 500MB; with neither flag, IRCACHE_MAX_SIZE",
+    )
+    prune.add_argument(
+        "--age", "--older-than", type=_age, help="remove what was last used before, such as 30d"
+    )
+    add("clear", _clear, "remove every entry from the folder")
+
+
+def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
+    unset = argparse.SUPPRESS  # The flags may come before or after the action.
+    parser.add_argument("--json", action="store_true", default=unset, help="print JSON")
+    parser.add_argument("--directory", default=unset, help="the store; by default IRCACHE_DIR")
+
+
+def _run(parser: argparse.ArgumentParser, action: Action, options: argparse.Namespace) -> int:
+    import json
+
+    from .._persistent.storage import Disk, check_directory, read_settings
+
+    # An unset shell variable must not send `clear` to the default store.
+    if options.directory is not None and not options.directory.strip():
+        parser.error("--directory must be a path")
+    try:
+        settings = read_settings(options.directory and check_directory(options.directory))
+    except (ValueError, ImportError) as error:
+        parser.error(str(error))
+    if settings.read_only and action in (_prune, _clear):
+        parser.error("IRCACHE_READ_ONLY is set, so nothing may be removed")
+    try:
+        data, lines = action(settings, Disk(settings.directory, settings.max_size), options)
+    except OSError as error:
+        parser.exit(1, f"{parser.prog}: cannot use {settings.directory}: {error}\n")
+    data = {"version": 1, "directory": settings.directory, **data}
+    text = json.dumps(data, indent=2) if options.json else "\n".join(lines)
+    with (
+        contextlib.suppress(BrokenPipeError),  # As with `ircache cache list | head`.
+        open(os.dup(sys.stdout.fileno()), "w", errors="backslashreplace") as output,
+    ):
+        print(text, file=output)
+    return 0
+
+
+def _stats(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+    from .._persistent.storage import server_at
+
+    entries = disk.entries()
+    data: dict[str, Any] = {
+        "entries": len(entries),
+        "functions": len({entry.name.partition("/")[0] for entry in entries}),
+        "size": sum(entry.size for entry in entries),
+        "max_size": settings.max_size,
+        "read_only": settings.read_only,
+        "signed": settings.secret is not None,
+        "server": None,
+    }
+    status = "none"
+    if settings.remote:
+        server, problem = server_at(settings.remote), None
+        try:
+            server.ping()
+        except OSError as error:
+            problem = str(error)
+        data["server"] = {"url": server.location, "answers": problem is None, "error": problem}
+        status = f"{server.location} {f'does not answer: {problem}' if problem else 'answers'}"
+    rows = [
+        ("directory", settings.directory),
+        ("entries", f"{data['entries']:,}"),
+        ("functions", f"{data['functions']:,}"),
+        ("size", f"{_bytes(data['size'])} of {_bytes(settings.max_size)}"),
+        ("read-only", "yes" if settings.read_only else "no"),
+        ("signed", "yes" if settings.secret else "no"),
+        ("server", status),
+    ]
+    return data, [f"{label:<11}{_printable(value)}" for label, value in rows]
+
+
+def _list(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+    now, found = time.time(), []
+    rows = [("function", "key", "size", "age", "last use", "made in")]
+    for last_used, name, size in reversed(disk.entries()):
+        record, key = disk.record(name), name.partition("/")[2]
+        age = record and max(now - record.created, 0.0)
+        idle = max(now - last_used, 0.0)
+        found.append(
+            {
+                "function": record and record.function,
+                "key": key,
+                "size": size,
+                "age_seconds": age,
+                "last_use_seconds": idle,
+                "made_in_seconds": record and record.seconds,
+            }
+        )
+        function = _printable(record.function) if record else "(damaged)"
+        times = _duration(age), f"{_duration(idle)} ago", _duration(record and record.seconds)
+        rows.append((function, key[:16], _bytes(size), *times))
+    return {"entries": found}, _table(rows) if found else [f"{disk.location} has no entries."]
+
+
+def _prune(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+    size, age = (math.inf if limit is None else limit for limit in (options.size, options.age))
+    if options.size is None and options.age is None:
+        size = settings.max_size
+    return _summary(disk, disk.prune(size=size, unused_for=age))
+
+
+def _clear(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+    return _summary(disk, disk.clear())
+
+
+def _summary(disk: "Disk", removed: list["Removed"]) -> Output:
+    count, size = len(removed), sum(entry.size for entry in removed)
+    entries = f"{count:,} {'entry' if count == 1 else 'entries'}"
+    line = f"Removed {entries} ({_bytes(size)}) from {disk.location}."
+    return {"removed": count, "removed_size": size}, [line]
+
+
+def _size(text: str) -> int:
+    from .._persistent.storage import parse_size
+
+    if (size := parse_size(text)) is None:
+        raise argparse.ArgumentTypeError(f"give a size such as 500MB or 8 GiB, not {text!r}")
+    return size
+
+
+def _age(text: str) -> float:
+    """Take any start of a unit's name, as in `30d`, `5 min` or `2 weeks`."""
+    if match := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([a-z]+)", text.strip().lower(), re.ASCII):
+        unit = match[2].removesuffix("s") if len(match[2]) > 2 else match[2]
+        for name, seconds in _SECONDS.items():
+            if name.startswith(unit):
+                return float(match[1]) * seconds
+    raise argparse.ArgumentTypeError(f"give an age such as 90s, 15min, 12h, 30d or 2w, not {text!r}")
+
+
+def _bytes(count: int) -> str:
+    power = min((len(str(count)) - 1) // 3, 4)
+    return f"{count / 1000**power:.1f} {' kMGT'[power]}B" if power else f"{count} B"
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+def _printable(text: str) -> str:
+    """Escape what would break a row, or be read by the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if column < 2 else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    ]
