@@ -30,6 +30,7 @@ from ._observe import (
     Explanation,
 )
 from ._outline import FunctionOps, outline
+from ._persistent import persistent_cache_ir
 from ._scopes import disabled, invalidate
 
 __version__ = "0.2.0"
@@ -59,6 +60,7 @@ __all__ = [
     "mark_editor",
     "mark_harmless",
     "outline",
+    "persistent_cache_ir",
     "register_key",
     "report",
     "short_name",

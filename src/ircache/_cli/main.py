@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from .._base import speedups
-from . import run
+from . import cache, run
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -17,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(dest="command", required=True)
     run.add_command(commands)
+    cache.add_command(commands)
     options = parser.parse_args(argv)
     status: int = options.handler(options)
     return status
