@@ -5,7 +5,7 @@ INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_c/*)
 .PHONY: demo test test-slow test-torch lint bench clean
 
 demo: .venv/ready
-	.venv/bin/python examples/stencil.py
+	.venv/bin/python examples/demo.py
 
 test: .venv/ready
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 -m "not slow"

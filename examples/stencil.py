@@ -1,9 +1,12 @@
-"""Traces a stencil with and without the cache, runs both, and checks them against NumPy."""
+"""Traces a stencil, compiles it, runs it and checks it against NumPy.
 
-import contextlib
+The compiled kernel is kept on disk, so a second run does not compile.
+"""
+
+import time
 
 import numpy as np
-from cpu import compile_module, count_ops
+from cpu import count_ops, load, lower
 from tiny_dsl import branch, fold, trace
 
 import ircache
@@ -30,20 +33,29 @@ def with_numpy(signal, window):
     return result
 
 
+@ircache.persistent_cache_ir
+def build(module):
+    return lower(module)
+
+
 def main():
     signal = np.random.default_rng(0).random(SIZE, np.float32)
     window = np.array([1, 4, 6, 4, 1], np.float32) / 16
-    for label, mode in (("without", ircache.disabled), ("with", contextlib.nullcontext)):
-        with mode():
-            module = trace(sharpen, len(signal), len(window))
-        module.operation.verify()
-        count = count_ops(module)
-        answer = compile_module(module)(signal, window)
-        np.testing.assert_allclose(answer, with_numpy(signal, window), atol=1e-5)
-        infos = [cached.cache_info() for cached in ircache.caches()]
-        hits, misses = sum(info.hits for info in infos), sum(info.misses for info in infos)
-        print(f"{label:>7} the cache: {count} ops, {hits} hits, {misses} misses; matches NumPy")
-    print(f"\nBoth traces; the first accounts for the bypasses.\n{ircache.report()}")
+
+    start = time.perf_counter()
+    module = trace(sharpen, len(signal), len(window))
+    traced = time.perf_counter()
+    count = count_ops(module)
+    kernel = build(module)
+    built = time.perf_counter()
+
+    answer = load(kernel)(signal, window)
+    np.testing.assert_allclose(answer, with_numpy(signal, window), atol=1e-5)
+    how = "from the cache" if build.cache_info().hits else "compiled"
+    print(
+        f"{count} ops in {(traced - start) * 1e3:.0f} ms, "
+        f"{how} in {(built - traced) * 1e3:.0f} ms; matches NumPy"
+    )
 
 
 if __name__ == "__main__":

@@ -13,8 +13,10 @@ def op_counts(name):
 
 
 def test_the_demo():
-    (without, cached), output = op_counts("stencil.py")
-    assert cached < without and output.count("matches NumPy") == 2 and "hit rate" in output
+    (without, cold, warm), output = op_counts("demo.py")
+    assert warm == cold < without and output.count("matches NumPy") == 3
+    assert re.findall(r"ms, ([a-z ]+) in", output) == ["compiled", "compiled", "from the cache"]
+    assert re.search(r"^total .*% +0 ", output, re.MULTILINE) and "1 hit on disk" in output
 
 
 def test_outlined_and_inlined_give_the_same_answers():
