@@ -180,7 +180,9 @@ def _age(text: str) -> float:
         for name, seconds in _SECONDS.items():
             if name.startswith(unit):
                 return float(match[1]) * seconds
-    raise argparse.ArgumentTypeError(f"give an age such as 90s, 15min, 12h, 30d or 2w, not {text!r}")
+    raise argparse.ArgumentTypeError(
+        f"give an age such as 90s, 15min, 12h, 30d or 2w, not {text!r}"
+    )
 
 
 def _bytes(count: int) -> str:

@@ -28,7 +28,18 @@ from .entries import Entries, describe_name
 from .handles import context_for, with_private_copies
 from .keying import CallKey, Keying
 from .results import decode, encode
-from .storage import Damaged, Found, Lookup, Record, Settings, TooLarge, pack, payload_of, read_settings
+from .storage import (
+    Damaged,
+    DiskMemo,
+    Found,
+    Lookup,
+    Record,
+    Settings,
+    TooLarge,
+    pack,
+    payload_of,
+    read_settings,
+)
 
 _DISABLED = Bypass(BypassReason.DISABLED, "caching is turned off")
 _REENTRANT = Bypass(BypassReason.REENTRANT, "the body is already running with this key")
@@ -125,7 +136,7 @@ class PersistentCache(BaseCache):
             _warn(f"ircache cannot clear {self._settings().directory}: {error}")
 
     def _key(self, args: Args, kwargs: Kwargs) -> CallKey | Bypass:
-        key = self._keying.key(args, kwargs)
+        key = self._keying.key(args, kwargs, DiskMemo(self._settings()))
         return _REENTRANT if isinstance(key, CallKey) and key.name in _running.names else key
 
     def _lookup(self, settings: Settings, key: CallKey, args: Args, kwargs: Kwargs) -> Lookup:
@@ -175,7 +186,7 @@ class PersistentCache(BaseCache):
             del result  # A large result is then held only twice.
             result = _decode(payload_of(data), args, kwargs)
         with self._timing("key_seconds"):
-            if bypass := self._keying.changed_argument(key, args, kwargs):
+            if bypass := self._keying.changed_argument(key, args, kwargs, DiskMemo(settings)):
                 return result, bypass
         lookup.store(data)
         if len(data) > settings.max_size:
@@ -191,7 +202,9 @@ class PersistentCache(BaseCache):
             arguments = describe_call(args, kwargs)
             raise mismatch(self.metrics.name, arguments, found.record.origin, difference)
 
-    def _count(self, lookup: Lookup, key: CallKey, found: Found | None, bypass: Bypass | None) -> None:
+    def _count(
+        self, lookup: Lookup, key: CallKey, found: Found | None, bypass: Bypass | None
+    ) -> None:
         """Count a call that has released its claims, and only then run listeners and warn."""
         counts: dict[str, Any] = dict(lookup.counts)
         source: Source | None = found.source if found else None

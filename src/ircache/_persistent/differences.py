@@ -30,7 +30,9 @@ def key_difference(mine: Mapping[str, str], stored: Iterable[Mapping[str, str]])
 def _differing(mine: Mapping[str, str], theirs: Mapping[str, str]) -> list[str]:
     changed = [label for label in mine if label in theirs and mine[label] != theirs[label]]
     added = [f"{label} (which it lacks)" for label in mine if label not in theirs]
-    return changed + added + [f"{label} (which only it has)" for label in theirs if label not in mine]
+    return (
+        changed + added + [f"{label} (which only it has)" for label in theirs if label not in mine]
+    )
 
 
 def describe_call(args: Args, kwargs: Kwargs) -> str:

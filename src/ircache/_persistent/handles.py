@@ -54,7 +54,11 @@ def with_private_copies(args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
     copies = {number: private_copy(value) for number, value in originals.items()}
 
     def replace(value: Any, depth: int = 0) -> Any:
-        if id(value) not in copies and depth < _MAX_DEPTH and any(True for _ in _modules_in([value])):
+        if (
+            id(value) not in copies
+            and depth < _MAX_DEPTH
+            and any(True for _ in _modules_in([value]))
+        ):
             if type(value) is dict:
                 copies[id(value)] = {name: replace(v, depth + 1) for name, v in value.items()}
             elif type(value) in (tuple, list):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._call import Args, Kwargs, Options
 from .._observe import Bypass, BypassReason
 from .handles import is_copied
-from .key import KeyMaker, Unkeyable
+from .key import KeyMaker, Memo, Unkeyable
 from .storage import entry_name
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
@@ -33,7 +33,7 @@ class Keying:
         self._parameters = _Parameters(function, options.ignore)
         self.function_id: str = self._maker.function_id
 
-    def key(self, args: Args, kwargs: Kwargs) -> CallKey | Bypass:
+    def key(self, args: Args, kwargs: Kwargs, memo: Memo) -> CallKey | Bypass:
         """Return the call's key, or the reason that it has none."""
         stand_in, depends_on = self._options.key, self._options.depends_on
         try:
@@ -44,16 +44,18 @@ class Keying:
             arguments = tuple(values)
             if depends_on:
                 values["the result of depends_on="] = _call("depends_on=", depends_on, (), {})
-            key = self._maker.key(values)
+            key = self._maker.key(values, memo)
         except (Unkeyable, _Failed) as error:
             return Bypass(BypassReason.UNKEYABLE, str(error))
         return CallKey(entry_name(self.function_id, key.digest), key.parts, arguments)
 
-    def changed_argument(self, before: CallKey, args: Args, kwargs: Kwargs) -> Bypass | None:
+    def changed_argument(
+        self, before: CallKey, args: Args, kwargs: Kwargs, memo: Memo
+    ) -> Bypass | None:
         """Say so if the body changed an argument, which a hit would not do."""
         if all(map(_cannot_change, (*args, *kwargs.values()))):
             return None
-        after = self.key(args, kwargs)
+        after = self.key(args, kwargs, memo)
         if isinstance(after, Bypass):
             return Bypass(BypassReason.MUTABLE_ARGUMENT, f"after the body, {after.detail}")
         for label in before.arguments:

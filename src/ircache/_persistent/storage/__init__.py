@@ -3,6 +3,7 @@
 from .disk import Disk, Removed, Stored
 from .entry import MAX_ENTRY, Damaged, Record, TooLarge, entry_name, group_name, pack, payload_of
 from .lookup import Found, Lookup
+from .memo import DiskMemo
 from .server import server_at
 from .settings import Settings, check_directory, check_remote, parse_size, read_settings
 
@@ -10,6 +11,7 @@ __all__ = [
     "MAX_ENTRY",
     "Damaged",
     "Disk",
+    "DiskMemo",
     "Found",
     "Lookup",
     "Record",
@@ -23,7 +25,7 @@ __all__ = [
     "group_name",
     "pack",
     "parse_size",
+    "payload_of",
     "read_settings",
     "server_at",
-    "payload_of",
 ]

@@ -52,7 +52,7 @@ class Disk:
         self.location = directory
         self.max_size = max_size
         self.evicted: list[Removed] = []
-        self._own = os.path.join(directory, ".ircache")
+        self.own_folder = os.path.join(directory, ".ircache")
 
     def read(self, name: str) -> bytes | None:
         try:
@@ -70,12 +70,12 @@ class Disk:
         _mark_used(self._path(name))
 
     def claim(self, name: str) -> "_Claim | None":
-        self._make_folders()
-        slot = Slots(self._own).claim(name)
+        self.make_folders()
+        slot = Slots(self.own_folder).claim(name)
         return slot and _Claim(self, name, slot)
 
     def wait(self, name: str) -> None:
-        Slots(self._own).wait(name)
+        Slots(self.own_folder).wait(name)
 
     def count(self, group: str) -> int:
         """The number of entries in a group."""
@@ -115,7 +115,7 @@ class Disk:
 
     def write(self, name: str, data: bytes, temporary: str) -> None:
         """Store an entry by way of a temporary file that only the caller uses."""
-        self._make_folders()  # The user may have deleted the store while the body ran.
+        self.make_folders()  # The user may have deleted the store while the body ran.
         try:
             with io.BufferedWriter(create_file(temporary, is_entry=True)) as file:
                 file.write(data)
@@ -147,10 +147,10 @@ class Disk:
         _write_ledger(ledger, total + size, writes_left - 1)
 
     def _remove_chosen(self, choose: Callable[[list[Stored]], list[Stored]]) -> list[Removed]:
-        if not (os.path.isdir(self._own) or any(self._files(None))):
+        if not (os.path.isdir(self.own_folder) or any(self._files(None))):
             return []
-        self._make_folders()
-        Slots(self._own).sweep()
+        self.make_folders()
+        Slots(self.own_folder).sweep()
         with self._ledger() as ledger:
             entries = self.entries()
             removed = self._remove(choose(entries))
@@ -179,12 +179,12 @@ class Disk:
                         yield f"{folder.name}/{file.name.removesuffix(_SUFFIX)}", file
 
     def _ledger(self) -> contextlib.AbstractContextManager[io.FileIO]:
-        return locked(os.path.join(self._own, "size.lock"))
+        return locked(os.path.join(self.own_folder, "size.lock"))
 
-    def _make_folders(self) -> None:
-        if not os.path.isdir(self._own):
+    def make_folders(self) -> None:
+        if not os.path.isdir(self.own_folder):
             make_private_folder(self.location)
-            make_subfolder(self._own)
+            make_subfolder(self.own_folder)
 
     def _path(self, name: str) -> str:
         return os.path.join(self.location, name + _SUFFIX)

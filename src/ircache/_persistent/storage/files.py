@@ -46,6 +46,15 @@ def open_file(path: str, mode: str = "r") -> io.FileIO:
     return io.FileIO(path, mode, opener=lambda name, flags: os.open(name, flags | _FLAGS))
 
 
+def open_or_create(path: str) -> io.FileIO:
+    """Open a file to read and write. Unlike `O_CREAT`, this can open another user's."""
+    with contextlib.suppress(FileNotFoundError):
+        return open_file(path, "r+")
+    with contextlib.suppress(FileExistsError):
+        return create_file(path)
+    return open_file(path, "r+")
+
+
 def remove(path: str) -> bool:
     """Remove a file, and say whether it was there."""
     try:

@@ -17,7 +17,7 @@ import time
 import weakref
 from collections.abc import Iterator
 
-from .files import create_file, open_file, remove
+from .files import open_file, open_or_create, remove
 
 _PATIENCE = 30.0  # For a lock that is held only briefly. Its holder may have been suspended.
 _LONGEST_POLL = 0.05
@@ -30,7 +30,7 @@ class LockFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.file = _open_or_create(path)
+        self.file = open_or_create(path)
         self._is_locked = False
         _open_files.add(self.file)
 
@@ -124,14 +124,6 @@ def temporary_path(slot: LockFile) -> str:
 def _is_claimed(path: str, name: str) -> bool:
     with contextlib.closing(LockFile(path)) as slot:
         return slot.holds(name) and not slot.try_lock()
-
-
-def _open_or_create(path: str) -> io.FileIO:
-    with contextlib.suppress(FileNotFoundError):
-        return open_file(path, "r+")
-    with contextlib.suppress(FileExistsError):
-        return create_file(path)
-    return open_file(path, "r+")
 
 
 def _pauses() -> Iterator[float]:

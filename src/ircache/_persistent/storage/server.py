@@ -1,7 +1,7 @@
 """The store on a Valkey or Redis server.
 
-    ircache:<name>         An entry, or a note that it is too large to share.
-    ircache:<name>:lease   A random token of the caller that is making it.
+ircache:<name>         An entry, or a note that it is too large to share.
+ircache:<name>:lease   A random token of the caller that is making it.
 """
 
 import contextlib

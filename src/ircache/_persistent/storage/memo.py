@@ -1,0 +1,39 @@
+"""The digests of a compiler's large files, so that each process need not read them again."""
+
+import contextlib
+import os
+
+from .disk import Disk
+from .entry import Damaged, Record, pack, unpack
+from .files import open_file, open_or_create
+from .settings import Settings
+
+_NO_RECORD = Record("", "", 0.0, 0.0, {})
+
+
+class DiskMemo:
+    """Keeps small values in a bounded number of files. It may forget any, and never raises.
+
+    Each file is packed like an entry. So it is signed, and a write needs neither a lock nor a
+    rename: a torn file fails its checksum.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._disk = Disk(settings.directory, settings.max_size)
+
+    def load(self, name: str) -> bytes | None:
+        with contextlib.suppress(OSError, Damaged), open_file(self._path(name)) as file:
+            return bytes(unpack(name, file.readall(), self._settings.secret)[1])
+        return None
+
+    def save(self, name: str, data: bytes) -> None:
+        if not self._settings.read_only:
+            with contextlib.suppress(OSError):
+                self._disk.make_folders()
+                with open_or_create(self._path(name)) as file:
+                    file.write(pack(name, _NO_RECORD, [data], self._settings.secret))
+                    file.truncate()
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._disk.own_folder, f"{name[:3]}.memo")
