@@ -155,6 +155,9 @@ def _prune(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> O
 
 
 def _clear(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+    from .._persistent.storage import DiskMemo
+
+    DiskMemo(settings).clear()
     return _summary(disk, disk.clear())
 
 

@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from ..._observe import Source
+
 
 class Claim(Protocol):
     """The sole right to make one entry. It ends when it is released, or when its holder dies."""
@@ -16,6 +18,7 @@ class Claim(Protocol):
 class Backend(Protocol):
     """Bytes by name. Any method may raise `OSError`."""
 
+    source: Source
     location: str  # For messages, so it holds no password.
 
     def read(self, name: str) -> bytes | None:
@@ -27,5 +30,5 @@ class Backend(Protocol):
     def claim(self, name: str) -> Claim | None:
         """Claim the entry, or return None if another caller has."""
 
-    def wait(self, name: str) -> None:
-        """Return once that caller's claim has ended."""
+    def wait(self, name: str) -> bytes | None:
+        """Wait for that caller's claim to end, and return its token. None if it had ended."""

@@ -2,6 +2,7 @@
 
     <group>/<key>.ircache   An entry. The time of its last change is that of its last use.
     .ircache/size.lock      The size of all entries, so that a write need not list them.
+    .ircache/*.memo         The digests of large files, which `memo` describes.
     .ircache/...            The locks and temporary files that `locks` describes.
 
 Any other file is the user's, and is never touched.
@@ -17,8 +18,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ..._observe import Source
 from .entry import HEADER_SIZE, Damaged, Record, parse_record, payload_start
-from .files import create_file, make_private_folder, make_subfolder, open_file, remove
+from .files import create_file, make_private_folder, make_subfolder, open_file, remove, scan
 from .locks import LockFile, Slots, locked, temporary_path
 
 _SUFFIX = ".ircache"
@@ -48,6 +50,8 @@ class Removed(NamedTuple):
 class Disk:
     """A `Backend` in a folder. The entries that its writes evict are added to `evicted`."""
 
+    source: Source = "disk"
+
     def __init__(self, directory: str, max_size: int) -> None:
         self.location = directory
         self.max_size = max_size
@@ -72,10 +76,10 @@ class Disk:
     def claim(self, name: str) -> "_Claim | None":
         self.make_folders()
         slot = Slots(self.own_folder).claim(name)
-        return slot and _Claim(self, name, slot)
+        return _Claim(self, name, slot) if slot else None
 
-    def wait(self, name: str) -> None:
-        Slots(self.own_folder).wait(name)
+    def wait(self, name: str) -> bytes | None:
+        return Slots(self.own_folder).wait(name)
 
     def count(self, group: str) -> int:
         """The number of entries in a group."""
@@ -114,9 +118,12 @@ class Disk:
         return self._remove_chosen(lambda found: [e for e in found if e.name.startswith(prefix)])
 
     def write(self, name: str, data: bytes, temporary: str) -> None:
-        """Store an entry by way of a temporary file that only the caller uses."""
+        """Store an entry, if it can fit, by way of a temporary file that only the caller uses."""
+        if len(data) > self.max_size:
+            return
         self.make_folders()  # The user may have deleted the store while the body ran.
         try:
+            remove(temporary)  # The slot's last holder may have been killed.
             with io.BufferedWriter(create_file(temporary, is_entry=True)) as file:
                 file.write(data)
             with self._ledger() as ledger:
@@ -171,10 +178,10 @@ class Disk:
         return removed
 
     def _files(self, group: str | None) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        for folder in _scan(self.location):
+        for folder in scan(self.location):
             is_wanted = group in (None, folder.name) and _GROUP.fullmatch(folder.name)
             if is_wanted and folder.is_dir(follow_symlinks=False):
-                for file in _scan(folder.path):
+                for file in scan(folder.path):
                     if _ENTRY.fullmatch(file.name) and file.is_file(follow_symlinks=False):
                         yield f"{folder.name}/{file.name.removesuffix(_SUFFIX)}", file
 
@@ -229,8 +236,3 @@ def _mark_used(path: str) -> None:
             os.utime(path, ns=(time.time_ns(),) * 2)
         except PermissionError:  # Only the owner may give a time. The kernel's own is coarser.
             os.utime(path)
-
-
-def _scan(folder: str) -> Iterator[os.DirEntry[str]]:
-    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as files:
-        yield from files

@@ -8,6 +8,7 @@ import contextlib
 import io
 import os
 import stat
+from collections.abc import Iterator
 
 # A link or a pipe in a shared folder must not redirect a write, or block the caller.
 _FLAGS = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
@@ -62,6 +63,12 @@ def remove(path: str) -> bool:
     except FileNotFoundError:
         return False
     return True
+
+
+def scan(folder: str) -> Iterator[os.DirEntry[str]]:
+    """List a folder. One that does not exist is empty."""
+    with contextlib.suppress(FileNotFoundError), os.scandir(folder) as files:
+        yield from files
 
 
 def _folder_mode(path: str) -> int:

@@ -2,8 +2,9 @@
 
 A lock file for each key would pile up, and deleting one lets two callers in. A fixed number of
 them would make unrelated compiles wait for each other. So the files are numbered slots. A caller
-locks a free slot and writes the entry's name in it, and any other that finds this name in a locked
-slot waits. No slot is ever deleted, and there are as many as there have been callers at once.
+locks a free slot and writes the entry's name and a random token in it, and any other that finds this
+name in a locked slot waits. No slot is ever deleted, and there are as many as there have been
+callers at once.
 
 Each slot has one temporary file, so those that killed writers leave do not pile up either.
 """
@@ -21,6 +22,7 @@ from .files import open_file, open_or_create, remove
 
 _PATIENCE = 30.0  # For a lock that is held only briefly. Its holder may have been suspended.
 _LONGEST_POLL = 0.05
+_TOKEN_SIZE = 8
 
 _open_files: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
 
@@ -39,10 +41,6 @@ class LockFile:
 
         self._is_locked = filelock.lock_descriptor(self.file.fileno(), blocking=False)
         return self._is_locked
-
-    def holds(self, name: str) -> bool:
-        self.file.seek(0)
-        return self.file.read(len(name)) == name.encode()
 
     def close(self) -> None:
         with contextlib.suppress(OSError), contextlib.closing(self.file):
@@ -77,8 +75,7 @@ class Slots:
         """Lock a slot for this entry, or return None if another caller has one."""
         with locked(os.path.join(self._folder, "slots.lock")):
             self.sweep()
-            paths = self._paths(".lock")
-            if any(_is_claimed(path, name) for path in paths):
+            if any(_holder(path, name) for path in self._paths(".lock")):
                 return None
             for number in itertools.count():
                 with contextlib.ExitStack() as unless_kept:
@@ -87,19 +84,21 @@ class Slots:
                     if slot.try_lock():
                         # NFS shows a write to other machines only when its file is closed.
                         with open_file(slot.path, "r+") as file:
-                            file.write(name.encode())
+                            file.write(name.encode() + os.urandom(_TOKEN_SIZE))
                         unless_kept.pop_all()
                         break
             return slot
 
-    def wait(self, name: str) -> None:
-        """Return once the entry is no longer claimed. No file stays open in the meantime."""
+    def wait(self, name: str) -> bytes | None:
+        """Wait for the entry's claim to end, and return its token. No file stays open meanwhile."""
         with contextlib.suppress(FileNotFoundError):  # The user has deleted the store.
             for path in self._paths(".lock"):
-                for pause in _pauses():
-                    if not _is_claimed(path, name):
-                        break
-                    time.sleep(pause)
+                if token := _holder(path, name):
+                    for pause in _pauses():
+                        time.sleep(pause)
+                        if _holder(path, name) != token:
+                            return token
+        return None
 
     def sweep(self) -> None:
         """Remove the temporary files of writers that have died."""
@@ -121,9 +120,13 @@ def temporary_path(slot: LockFile) -> str:
     return f"{slot.path.removesuffix('.lock')}.tmp"
 
 
-def _is_claimed(path: str, name: str) -> bool:
+def _holder(path: str, name: str) -> bytes | None:
+    """The token in a slot, if the slot is locked for this entry."""
     with contextlib.closing(LockFile(path)) as slot:
-        return slot.holds(name) and not slot.try_lock()
+        if slot.file.read(len(name)) != name.encode():
+            return None
+        token = slot.file.read(_TOKEN_SIZE)
+        return None if slot.try_lock() else token
 
 
 def _pauses() -> Iterator[float]:

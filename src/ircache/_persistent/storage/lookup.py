@@ -4,7 +4,7 @@ Here a failure of storage becomes a miss, a count and at most one warning.
 """
 
 import contextlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -16,6 +16,10 @@ from .entry import Damaged, Record, TooLarge, unpack
 from .server import server_at
 from .settings import Settings
 
+# If a result cannot be stored, as on a full disk, its callers would run the body one at a time.
+# So a caller stops waiting once this many others have had their turn and left no entry.
+_MOST_TURNS = 3
+
 _warned: dict[str, object] = {}
 
 
@@ -24,6 +28,7 @@ class Found(NamedTuple):
 
     source: Source
     record: Record
+    payload: memoryview
     result: Any
 
 
@@ -36,44 +41,26 @@ class Lookup:
 
     def __init__(self, settings: Settings, name: str, decode: Callable[[memoryview], Any]) -> None:
         self.disk = Disk(settings.directory, settings.max_size)
-        self.counts: Counter[str] = Counter()
+        self.counts: defaultdict[str, Any] = defaultdict(int)
         self.warnings: list[str] = []
         self.damage: str | None = None
         self._settings = settings
         self._name = name
         self._decode = decode
-        self._claims: dict[Source, Claim] = {}
+        self._claims: dict[Backend, Claim] = {}
 
     def peek(self) -> Found | None:
         """Find the entry without waiting for it, and without changing anything."""
-        for source, backend in self._backends():
-            with self._surviving(source, backend), contextlib.suppress(TooLarge):
-                if found := self._load(source, backend, is_use=False):
-                    return found
-        return None
+        return self._first(lambda backend: self._load(backend, is_use=False))
 
     def find(self) -> Found | None:
         """Find the entry, and wait if another caller is making it. On None, make it and `store`."""
-        if self._settings.read_only:
-            return self.peek()
-        for source, backend in self._backends():
-            with self._surviving(source, backend), contextlib.suppress(TooLarge):
-                if found := self._find_or_claim(source, backend):
-                    return found
-        return None
+        return self.peek() if self._settings.read_only else self._first(self._load_or_claim)
 
     def store(self, data: bytes) -> None:
         """Write the entry wherever it has been claimed, on disk first."""
-        if "disk" in self._claims and len(data) <= self.disk.max_size:
-            with self._surviving("disk", self.disk), self._timing("write_seconds"):
-                self._claims["disk"].write(data)
-        if "server" in self._claims and self._settings.remote:
-            server = server_at(self._settings.remote)
-            with self._surviving("server", server), self._timing("write_seconds"):
-                try:
-                    self._claims["server"].write(data)
-                except TooLarge:
-                    self.counts["too_large_to_share"] = 1
+        for backend in self._claims:
+            self._write(backend, data)
 
     def release(self) -> None:
         if self._claims:
@@ -81,69 +68,76 @@ class Lookup:
                 for claim in self._claims.values():
                     stack.callback(claim.release)
 
-    def _backends(self) -> Iterator[tuple[Source, Backend]]:
-        yield "disk", self.disk
-        if self._settings.remote and (server := server_at(self._settings.remote)).available:
-            yield "server", server
+    def _first(self, search: Callable[[Backend], Found | None]) -> Found | None:
+        for backend in self._backends():
+            with self._surviving(backend):
+                if found := search(backend):
+                    return found
+        return None
 
-    def _find_or_claim(self, source: Source, backend: Backend) -> Found | None:
-        while not (found := self._load(source, backend)):
+    def _backends(self) -> Iterator[Backend]:
+        yield self.disk
+        if self._settings.remote and (server := server_at(self._settings.remote)).available:
+            yield server
+
+    def _load_or_claim(self, backend: Backend) -> Found | None:
+        holders: set[bytes] = set()
+        while not (found := self._load(backend)) and len(holders) < _MOST_TURNS:
             with self._timing("write_seconds"):
                 if claim := backend.claim(self._name):
-                    self._claims[source] = claim
+                    self._claims[backend] = claim
             if claim:  # The last holder may have finished since the entry was looked for.
-                return self._load(source, backend)
+                return self._load(backend)
             self.counts["waits"] = 1
             with self._timing("wait_seconds"):
-                backend.wait(self._name)
+                if holder := backend.wait(self._name):
+                    holders.add(holder)
         return found
 
-    def _load(self, source: Source, backend: Backend, is_use: bool = True) -> Found | None:
+    def _load(self, backend: Backend, is_use: bool = True) -> Found | None:
         try:
             with self._timing("read_seconds"):
-                if (data := self._read(source, backend)) is None:
+                if (data := self._read(backend)) is None:
                     return None
                 record, payload = unpack(self._name, data, self._settings.secret)
-                found = Found(source, record, self._decode(payload))
+                found = Found(backend.source, record, payload, self._decode(payload))
                 if is_use:
-                    with self._surviving(source, backend):
+                    with self._surviving(backend):
                         backend.touch(self._name)
         except Damaged as error:
-            self.counts[f"{source}_errors"] = 1
+            self.counts[f"{backend.source}_errors"] = 1
             self.damage = f"the entry in {backend.location} {error}"
             return None
-        if source == "server" and "disk" in self._claims and len(data) <= self.disk.max_size:
-            with self._surviving("disk", self.disk), self._timing("write_seconds"):
-                self._claims["disk"].write(data)
+        if backend is not self.disk and self.disk in self._claims:
+            self._write(self.disk, data)
         return found
 
-    def _read(self, source: Source, backend: Backend) -> bytes | None:
-        try:
+    def _read(self, backend: Backend) -> bytes | None:
+        if backend is not self.disk:
             return backend.read(self._name)
-        except TooLarge:
-            self.counts["too_large_to_share"] = 1
-            raise
-        except OSError as error:
-            if source == "server":
-                raise
-            self._fail(source, backend, error)  # A file that cannot be read may yet be replaced.
-            return None
+        with self._surviving(backend):  # A file that cannot be read may yet be replaced.
+            return backend.read(self._name)
+        return None
+
+    def _write(self, backend: Backend, data: bytes) -> None:
+        with self._surviving(backend), self._timing("write_seconds"):
+            self._claims[backend].write(data)
 
     @contextlib.contextmanager
-    def _surviving(self, source: Source, backend: Backend) -> Iterator[None]:
+    def _surviving(self, backend: Backend) -> Iterator[None]:
         try:
             yield
+        except TooLarge:
+            self.counts["too_large_to_share"] = 1
         except OSError as error:
-            self._fail(source, backend, error)
-
-    def _fail(self, source: Source, backend: Backend, error: OSError) -> None:
-        self.counts[f"{source}_errors"] = 1
-        if _warned.setdefault(backend.location, token := object()) is token:
-            kind = "folder" if source == "disk" else "server"
-            self.warnings.append(
-                f"ircache cannot use the {kind} {backend.location}, and goes on without it "
-                f"while that lasts: {error}"
-            )
+            self.counts[f"{backend.source}_errors"] = 1
+            # `setdefault` is atomic, so only one thread finds its own token there.
+            if _warned.setdefault(backend.location, token := object()) is token:
+                kind = "folder" if backend is self.disk else "server"
+                self.warnings.append(
+                    f"ircache cannot use the {kind} {backend.location}, and goes on without it "
+                    f"while that lasts: {error}"
+                )
 
     @contextlib.contextmanager
     def _timing(self, name: str) -> Iterator[None]:
@@ -151,4 +145,4 @@ class Lookup:
         try:
             yield
         finally:
-            self.counts[name] += perf_counter() - start  # type: ignore[assignment]
+            self.counts[name] += perf_counter() - start

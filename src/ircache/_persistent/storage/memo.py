@@ -5,14 +5,14 @@ import os
 
 from .disk import Disk
 from .entry import Damaged, Record, pack, unpack
-from .files import open_file, open_or_create
+from .files import open_file, open_or_create, remove, scan
 from .settings import Settings
 
 _NO_RECORD = Record("", "", 0.0, 0.0, {})
 
 
 class DiskMemo:
-    """Keeps small values in a bounded number of files. It may forget any, and never raises.
+    """Keeps small values in a bounded number of files. It may forget any of them.
 
     Each file is packed like an entry. So it is signed, and a write needs neither a lock nor a
     rename: a torn file fails its checksum.
@@ -34,6 +34,12 @@ class DiskMemo:
                 with open_or_create(self._path(name)) as file:
                     file.write(pack(name, _NO_RECORD, [data], self._settings.secret))
                     file.truncate()
+
+    def clear(self) -> None:
+        """Forget everything. Unlike the other methods, this may raise `OSError`."""
+        for file in scan(self._disk.own_folder):
+            if file.name.endswith(".memo"):
+                remove(file.path)
 
     def _path(self, name: str) -> str:
         return os.path.join(self._disk.own_folder, f"{name[:3]}.memo")

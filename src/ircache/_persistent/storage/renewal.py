@@ -41,7 +41,7 @@ def renewing(url: str, key: str, token: str) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         # In a frozen or embedded Python, `sys.executable` is the application itself.
-        if os.path.basename(sys.executable or "").lower().startswith("python"):
+        if "python" in os.path.basename(sys.executable or "").lower():
             with contextlib.suppress(OSError):
                 child = subprocess.Popen(
                     [sys.executable, "-S", "-P", __file__, str(os.getpid())],

@@ -7,25 +7,26 @@ ircache:<name>:lease   A random token of the caller that is making it.
 import contextlib
 import functools
 import os
-import random
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from ..._observe import Source
 from .entry import Damaged, TooLarge
 from .renewal import LEASE_SECONDS, connect, renewing
 
 T = TypeVar("T")
 
-MAX_SHARED = 2**26
+MAX_SHARED = 2**29  # The largest value that a server takes by default.
 EXPIRY_SECONDS = 7 * 24 * 3600
 TIMEOUT_SECONDS = 2.0
 REST_SECONDS = 30.0
 
 _SLOWEST_RATE = 8 * 2**20  # A transfer gets one more second for each of this many bytes.
 _SMALLEST_LIMIT = 2**20 - 1024  # No server can be set to refuse a value of this size.
+_SHORTEST_POLL = 0.02
 _LONGEST_POLL = 0.5
 _TICK = 0.1
 _TOO_LARGE = b"too large to share"
@@ -39,6 +40,8 @@ class ServerError(OSError):
 class Server:
     """A `Backend` on a server. After a failure it is not `available` for a while."""
 
+    source: Source = "server"
+
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         self.url = url
@@ -49,6 +52,7 @@ class Server:
             passwords += values if "password" in name else []
         self._passwords = {form for text in passwords if text for form in (text, unquote(text))}
         self._rests_until = 0.0
+        self._is_silent = False
         self._connection: tuple[int, Any] | None = None
 
     @property
@@ -76,17 +80,19 @@ class Server:
         lease = _Lease(self, name)
         return lease if lease.acquire() else None
 
-    def wait(self, name: str) -> None:
-        pause = 0.05
-        while True:
-            time.sleep(pause * random.SystemRandom().uniform(0.8, 1))
-            # A lease that never expires is not ircache's, and nobody would release it.
-            left = self.ask(lambda client: client.pttl(_lease_key(name)))
-            if left == -1:
-                self.ask(lambda client: client.expire(_lease_key(name), LEASE_SECONDS))
-            elif left < 0:
-                return
+    def wait(self, name: str) -> bytes | None:
+        key, pause = _lease_key(name), _SHORTEST_POLL
+        token: bytes | None = self.ask(lambda client: client.get(key))
+        # A lease that never expires is not ircache's, and nobody would release it.
+        if self.ask(lambda client: client.ttl(key)) == -1:
+            self.ask(lambda client: client.expire(key, LEASE_SECONDS))
+        while token is not None:
+            # The random part spreads out the machines that started together.
+            time.sleep(pause * (1 - os.urandom(1)[0] / 1024))
+            if self.ask(lambda client: client.get(key)) != token:
+                break
             pause = min(pause * 1.5, _LONGEST_POLL)
+        return token
 
     def write(self, name: str, data: bytes) -> None:
         """Store the entry. If it is too large, raise `TooLarge`, and leave a note in its place.
@@ -114,16 +120,19 @@ class Server:
 
     def ask(self, request: Callable[[Any], T], size: int = 0) -> T:
         """Make a request of about `size` bytes, within a time limit, or raise `ServerError`."""
+        # A claim that is under way may go on using a server that refuses, but not a silent one.
+        if self._is_silent and not self.available:
+            raise ServerError("it did not answer the last request")
         try:
             run = functools.partial(request, self._client())
             return _within(TIMEOUT_SECONDS + size / _SLOWEST_RATE, run)
         except Exception as error:  # Bad options in the URL raise much else besides `RedisError`.
             self._rests_until = time.monotonic() + REST_SECONDS
             message = str(error) or type(error).__name__
-            is_silent = isinstance(error, TimeoutError)
+            self._is_silent = isinstance(error, TimeoutError)
         for password in sorted(self._passwords, key=len, reverse=True):
             message = message.replace(password, "***")
-        raise (_NoAnswer if is_silent else ServerError)(message.rstrip("."))
+        raise ServerError(message.rstrip("."))
 
     def _client(self) -> Any:
         # A forked child makes its own, since a thread of its parent may have held the pool's lock.
@@ -131,10 +140,6 @@ class Server:
             longest = TIMEOUT_SECONDS + MAX_SHARED / _SLOWEST_RATE
             self._connection = os.getpid(), connect(self.url, longest)
         return self._connection[1]
-
-
-class _NoAnswer(ServerError):
-    """A request timed out, so the next one probably would."""
 
 
 class _Lease:
@@ -160,20 +165,15 @@ class _Lease:
         return True
 
     def write(self, data: bytes) -> None:
-        try:
-            self._server.write(self._name, data)
-        except _NoAnswer:
-            self._lock = None  # The lease will expire. Releasing it would cost a second timeout.
-            raise
+        self._server.write(self._name, data)
 
     def release(self) -> None:
         if self._holder != os.getpid():  # It is released, or this is a child that the body forked.
             return
         self._holder = None
         self._renewal.close()
-        if self._lock:
-            with contextlib.suppress(ServerError):
-                self._server.ask(self._release)
+        with contextlib.suppress(ServerError):  # The lease will expire.
+            self._server.ask(self._release)
 
     def _release(self, client: Any) -> None:
         from redis.exceptions import LockNotOwnedError
