@@ -19,7 +19,6 @@ from .._observe import (
     CallEvent,
     EntryInfo,
     Explanation,
-    Source,
     listeners,
     publish_call,
 )
@@ -43,6 +42,8 @@ from .storage import (
 
 _DISABLED = Bypass(BypassReason.DISABLED, "caching is turned off")
 _REENTRANT = Bypass(BypassReason.REENTRANT, "the body is already running with this key")
+# An error from `key=` may quote an argument, and so differ in each call.
+_MOST_WARNINGS = 10
 
 
 class _Running(threading.local):
@@ -84,9 +85,8 @@ class PersistentCache(BaseCache):
         with self._timing("key_seconds"):
             key = self._key(args, kwargs)
         if isinstance(key, Bypass):
-            if key.reason is BypassReason.UNKEYABLE and key.detail not in self._warned:
-                self._warned.add(key.detail)
-                _warn(f"ircache does not cache this call of {self.metrics.name}: {key.detail}")
+            if key.reason is BypassReason.UNKEYABLE:
+                self._warn_once(key.detail)
             return self._skip(key, args, kwargs)
 
         lookup = self._lookup(settings, key, args, kwargs)
@@ -138,6 +138,11 @@ class PersistentCache(BaseCache):
     def _key(self, args: Args, kwargs: Kwargs) -> CallKey | Bypass:
         key = self._keying.key(args, kwargs, DiskMemo(self._settings()))
         return _REENTRANT if isinstance(key, CallKey) and key.name in _running.names else key
+
+    def _warn_once(self, detail: str) -> None:
+        if detail not in self._warned and len(self._warned) < _MOST_WARNINGS:
+            self._warned.add(detail)
+            _warn(f"ircache does not cache this call of {self.metrics.name}: {detail}")
 
     def _lookup(self, settings: Settings, key: CallKey, args: Args, kwargs: Kwargs) -> Lookup:
         def load(payload: memoryview) -> Any:
@@ -197,7 +202,11 @@ class PersistentCache(BaseCache):
     def _check(self, found: Found, key: CallKey, args: Args, kwargs: Kwargs) -> None:
         fresh, _ = self._run(args, kwargs)
         with contextlib.suppress(TooLarge):
-            fresh = _decode(memoryview(b"".join(encode(fresh))), args, kwargs)
+            payload = memoryview(b"".join(encode(fresh)))
+            # Parsing can rename a module's resources, so equal bytes must settle it first.
+            if payload == found.payload:
+                return
+            fresh = _decode(payload, args, kwargs)
         if difference := result_difference(found.result, fresh):
             arguments = describe_call(args, kwargs)
             raise mismatch(self.metrics.name, arguments, found.record.origin, difference)
@@ -206,11 +215,10 @@ class PersistentCache(BaseCache):
         self, lookup: Lookup, key: CallKey, found: Found | None, bypass: Bypass | None
     ) -> None:
         """Count a call that has released its claims, and only then run listeners and warn."""
-        counts: dict[str, Any] = dict(lookup.counts)
-        source: Source | None = found.source if found else None
+        counts = lookup.counts
         if found:
-            counts[f"{source}_hits"] = 1
-            counts["saved_seconds"] = 0.0 if is_checking() else found.record.seconds
+            counts[f"{found.source}_hits"] = 1
+            counts["saved_seconds"] = found.record.seconds
         self.metrics.count_storage(counts)
         self._entries.note_use(lookup.disk, key.name, is_hit=bool(found))
         if bypass:
@@ -218,10 +226,15 @@ class PersistentCache(BaseCache):
         else:
             self._add_call(is_hit=bool(found))
             if listeners:
-                errors = lookup.counts["disk_errors"] + lookup.counts["server_errors"]
-                detail, waited = describe_name(key.name), bool(lookup.counts["waits"])
-                name, kind = self.metrics.name, "hit" if found else "miss"
-                publish_call(CallEvent(name, kind, detail, None, source, waited, errors))
+                event = CallEvent(
+                    self.metrics.name,
+                    "hit" if found else "miss",
+                    describe_name(key.name),
+                    source=found.source if found else None,
+                    waited=bool(counts["waits"]),
+                    storage_errors=counts["disk_errors"] + counts["server_errors"],
+                )
+                publish_call(event)
         self._entries.publish_evictions(lookup.disk)
         for message in lookup.warnings:
             _warn(message)

@@ -35,19 +35,14 @@ class Keying:
 
     def key(self, args: Args, kwargs: Kwargs, memo: Memo) -> CallKey | Bypass:
         """Return the call's key, or the reason that it has none."""
-        stand_in, depends_on = self._options.key, self._options.depends_on
         try:
-            if stand_in:
-                values = {"the result of key=": _call("key=", stand_in, args, kwargs)}
-            else:
-                values = self._parameters.label(args, kwargs)
-            arguments = tuple(values)
-            if depends_on:
-                values["the result of depends_on="] = _call("depends_on=", depends_on, (), {})
-            key = self._maker.key(values, memo)
-        except (Unkeyable, _Failed) as error:
+            arguments, state = self._arguments(args, kwargs), {}
+            if depends_on := self._options.depends_on:
+                state["the result of depends_on="] = _call("depends_on=", depends_on, (), {})
+            key = self._maker.key(arguments | state, memo)
+        except Unkeyable as error:
             return Bypass(BypassReason.UNKEYABLE, str(error))
-        return CallKey(entry_name(self.function_id, key.digest), key.parts, arguments)
+        return CallKey(entry_name(self.function_id, key.digest), key.parts, tuple(arguments))
 
     def changed_argument(
         self, before: CallKey, args: Args, kwargs: Kwargs, memo: Memo
@@ -55,28 +50,30 @@ class Keying:
         """Say so if the body changed an argument, which a hit would not do."""
         if all(map(_cannot_change, (*args, *kwargs.values()))):
             return None
-        after = self.key(args, kwargs, memo)
-        if isinstance(after, Bypass):
-            return Bypass(BypassReason.MUTABLE_ARGUMENT, f"after the body, {after.detail}")
+        try:
+            after = self._maker.key(self._arguments(args, kwargs), memo)
+        except Unkeyable as error:
+            return Bypass(BypassReason.MUTABLE_ARGUMENT, f"after the body, {error}")
         for label in before.arguments:
             if before.parts.get(label) != after.parts.get(label):
                 return Bypass(BypassReason.MUTABLE_ARGUMENT, f"the body changed {label}")
         return None
 
-
-class _Failed(Exception):
-    """One of the user's callables raised."""
+    def _arguments(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
+        if stand_in := self._options.key:
+            return {"the result of key=": _call("key=", stand_in, args, kwargs)}
+        return self._parameters.label(args, kwargs)
 
 
 def _call(option: str, function: Callable[..., object], args: Args, kwargs: Kwargs) -> object:
     try:
         return function(*args, **kwargs)
     except Exception as error:
-        raise _Failed(f"{option} raised {type(error).__name__}: {error}") from None
+        raise Unkeyable(f"{option} raised {type(error).__name__}: {error}") from None
 
 
 def _cannot_change(argument: object) -> bool:
-    return type(argument) in _ATOMS or is_copied(argument)
+    return any(type(argument) is cls for cls in _ATOMS) or is_copied(argument)
 
 
 class _Parameters:
