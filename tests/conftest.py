@@ -40,6 +40,7 @@ def pytest_ignore_collect(collection_path, config):
         "numba_names": config.option.numba,
         "torch_compile": config.option.torch,
         "test_two_bindings.py": config.option.second_binding,
+        "storage": config.option.binding == "iree",  # It holds bytes, whatever the binding.
         "test_docs.py": config.option.binding == "iree",
         "test_execution.py": config.option.binding in ("iree", "upstream"),
     }
@@ -55,6 +56,16 @@ def pytest_collection_modifyitems(items):
 def pytest_report_header(config):
     implementation = "C accelerator" if ircache._base.speedups else "pure Python"
     return f"ircache: {implementation}, on {config.option.binding}"
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path_factory, monkeypatch):
+    """The folder that persistent caches use. No test reaches the user's own store or server."""
+    folder = tmp_path_factory.getbasetemp() / "stores" / os.urandom(8).hex()
+    monkeypatch.setenv("IRCACHE_DIR", str(folder))
+    for name in ("REMOTE", "MAX_SIZE", "SECRET", "READ_ONLY"):
+        monkeypatch.delenv(f"IRCACHE_{name}", raising=False)
+    return folder
 
 
 @pytest.fixture

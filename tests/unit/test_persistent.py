@@ -167,10 +167,11 @@ def test_locations_count_unless_they_are_left_out(locations, hits):
 
 
 def test_without_an_argument_a_module_needs_a_current_context():
-    cached = persistent_cache_ir(parse)
+    cached = persistent_cache_ir(lambda: ir.Module.parse(SOURCE, context), ignore=["context"])
+    context = new_context()
     for _ in range(2):
-        with new_context() as context:
-            assert cached().context is context
+        with new_context() as current:
+            assert cached().context is current
     assert counts(cached) == (1, 1, 0)
     with pytest.raises(ValueError, match="inside `with Context"):
         cached()

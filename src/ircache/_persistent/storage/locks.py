@@ -1,10 +1,10 @@
 """The operating system's locks, which let one caller at a time make an entry.
 
-A lock file for each key would pile up, and deleting one lets two callers in. A fixed number of
-them would make unrelated compiles wait for each other. So the files are numbered slots. A caller
-locks a free slot and writes the entry's name and a random token in it, and any other that finds this
-name in a locked slot waits. No slot is ever deleted, and there are as many as there have been
-callers at once.
+A lock file for each key would pile up, and deleting one lets two callers in. A fixed number of them
+would make unrelated compiles wait for each other. So the files are numbered slots. A caller locks a
+free slot and writes the entry's name and a random token in it, and any other that finds this name
+in a locked slot waits. No slot is ever deleted, and there are as many as there have been callers at
+once.
 
 Each slot has one temporary file, so those that killed writers leave do not pile up either.
 """
