@@ -1,9 +1,13 @@
 """Fingerprints agree where the IR does, and differ where it does."""
 
 import hashlib
+import itertools
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import (
+    BINDING,
     add,
     building,
     constant,
@@ -161,3 +165,130 @@ def test_other_objects_are_refused(module):
     for other in (1, constant(1), module.body, ir.Location.unknown()):
         with pytest.raises(TypeError, match="fingerprint takes a Type"):
             fingerprint(other)
+
+
+def parsed(text):
+    return fingerprint(ir.Module.parse(text, new_context()))
+
+
+# Bytecode has no form for these attributes, so it prints what they hold.
+HOLDERS = {"iree": "#util.composite<8xi8, [%s]>", "circt": '#hw.param.decl<"p" = [%s]>'}
+HOLDER = HOLDERS.get(BINDING, '#gpu.object<#nvvm.target, properties = {w = [%s]}, "x">')
+
+
+@pytest.mark.skipif(BINDING == "jax", reason="jaxlib has no such attribute")
+def test_ids_that_two_attributes_share_count():
+    text = """
+    #d0 = #llvm.alias_scope_domain<id = distinct[0]<>>
+    #d1 = #llvm.alias_scope_domain<id = distinct[1]<>>
+    "test.op"() {a = #llvm.alias_scope<id = distinct[2]<>, domain = #d0>,
+                 b = #llvm.alias_scope<id = distinct[3]<>, domain = #%s>} : () -> ()"""
+    assert parsed(text % "d0") == parsed(text % "d0") != parsed(text % "d1")
+
+
+@pytest.mark.skipif(BINDING == "jax", reason="jaxlib has no such attribute")
+def test_a_second_resource_inside_a_dialect_attribute_counts():
+    a, b = (f"dense_resource<{name}> : tensor<1xi32>" for name in "ab")
+    text = f'"test.op"() {{v = {a}, w = {HOLDER % f"{a}, {b}"}}} : () -> ()\n'
+    text += '{-# dialect_resources: {builtin: {a: "0x0400000001000000", b: "0x04000000%s"}} #-}'
+    assert parsed(text % "02000000") == parsed(text % "02000000") != parsed(text % "03000000")
+
+
+def test_the_properties_of_an_unregistered_op_count():
+    text = '"test.op"() <{a = %d}> : () -> ()'
+    assert parsed(text % 1) == parsed(text % 1) != parsed(text % 2)
+    ops = [ir.Operation.parse(text % n, context=new_context()) for n in (1, 1, 2)]
+    first, second, third = map(fingerprint, ops)
+    assert first == second != third
+
+
+@pytest.mark.skipif(BINDING != "circt", reason="only CIRCT keeps locations in attributes")
+def test_the_locations_of_ports_do_not_count():
+    text = """
+    hw.module @m(in %a: i1 loc("{0}":1:1), out {1}: i1 loc("{0}":2:1)) {{ hw.output %a : i1 }}
+    hw.module.extern @e(in %a: i1 loc("{0}":3:1))
+    firrtl.circuit "f" {{ firrtl.module @f(in %a: !firrtl.uint<1> loc("{0}":4:1)) {{}} }}"""
+    here, there, renamed = (parsed(text.format(*each)) for each in ("ab", "zb", "ac"))
+    assert here == there != renamed
+
+
+@pytest.mark.slow
+def test_invalid_ir_is_an_error():
+    source = """
+        import pytest
+        from support import building, constant, ir
+        from ircache import fingerprint
+        with building() as module:
+            x = constant(1)
+            op = ir.Operation.create("arith.cmpi", [ir.IntegerType.get_signless(1)], [x, x])
+            for subject in (module, op):
+                with pytest.raises(ValueError, match="is not valid IR.*\\\\s.*predicate"):
+                    fingerprint(subject)
+        print("done")
+    """
+    assert script(source) == "done"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(BINDING != "iree", reason="only IREE lets Python set these flags")
+def test_printer_flags_never_change_a_fingerprint():
+    source = """
+        from iree.compiler.api import ctypes_dl
+        ctypes_dl._initializeGlobalCL("test", *%r)
+        from test_fingerprint import HOLDER, parsed, program
+        constant = "dense<[1, 2]> : tensor<2xi32>"
+        for value in (constant, "#llvm.access_group<id = distinct[0]<>>", HOLDER %% constant):
+            try:
+                print(parsed(program() + '"test.op"() {v = ' + value + "} : () -> ()"))
+            except ValueError as error:
+                print(str(error).split()[-4])
+    """
+    plain = script(source % []).split()
+    overridden = [
+        *("--mlir-elide-elementsattrs-if-larger=1", "--mlir-elide-resource-strings-if-larger=1"),
+        *("--mlir-print-debuginfo", "--mlir-pretty-debuginfo", "--mlir-print-value-users"),
+        *("--mlir-print-op-generic", "--mlir-print-unique-ssa-ids", "--mlir-use-nameloc-as-prefix"),
+    ]
+    assert script(source % overridden).split() == plain
+    for flag in ("--mlir-print-local-scope", "--mlir-print-skip-regions"):
+        assert script(source % [flag]).split() == [plain[0], flag, flag]
+    flag = "--mlir-print-elementsattrs-with-hex-if-larger"
+    assert script(source % [f"{flag}=1"]).split() == [*plain[:2], flag]
+
+
+RESOURCES = [f"dense_resource<{name}> : tensor<1xi32>" for name in "ab"]
+ATTRIBUTES = [
+    *("0 : i32", "0 : i64", "0.0", "-0.0", '"a"', "unit", "distinct[0]<>", "distinct[1]<>"),
+    *("dense<[1, 2]> : tensor<2xi32>", "dense<[1, 3]> : tensor<2xi32>", *RESOURCES),
+]
+if BINDING != "jax":
+    ATTRIBUTES += [f"#llvm.access_group<id = distinct[{n}]<>>" for n in (0, 1, 2)]
+    ATTRIBUTES += [HOLDER % ", ".join(pair) for pair in itertools.product(RESOURCES, repeat=2)]
+
+
+def generate(choose):
+    """A module's text. `choose` picks an item from a list."""
+    lines = ['%0 = "test.source"() : () -> i32']
+    for n in range(1, 4):
+        attribute = f"{{v = {choose(ATTRIBUTES)}}}"
+        attribute = choose([attribute, f"<{attribute}>", ""])
+        operand, location = choose(range(n)), choose(["unknown", '"a":1:1'])
+        lines.append(f'%{n} = "test.op"(%{operand}) {attribute} : (i32) -> i32 loc({location})')
+    blobs = ", ".join(f'{name}: "0x04000000{choose(["01", "02"])}000000"' for name in "ab")
+    return "\n".join([*lines, f"{{-# dialect_resources: {{builtin: {{{blobs}}}}} #-}}"])
+
+
+@given(st.lists(st.integers(0, 99), min_size=14, max_size=14), st.integers(0, 13), st.integers(1, 9))
+@settings(max_examples=150)
+def test_one_fingerprint_exactly_when_the_generic_text_is_the_same(choices, at, step):
+    """The second module differs by one choice, since collisions are between near twins."""
+
+    def examine(choices):
+        numbers = iter(choices)
+        text = generate(lambda items: items[next(numbers) % len(items)])
+        module = ir.Module.parse(text, new_context())
+        return module.operation.get_asm(print_generic_op_form=True), fingerprint(module)
+
+    changed = [choice + step * (index == at) for index, choice in enumerate(choices)]
+    (text, digest), (other_text, other_digest) = examine(choices), examine(changed)
+    assert (text == other_text) == (digest == other_digest)

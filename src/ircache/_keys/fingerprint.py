@@ -11,16 +11,19 @@ from .._mlir import (
     Binding,
     Handle,
     Role,
+    ancestors,
     bytecode,
+    canonical_text,
     classify,
     generic_text,
     is_lossy,
     lost_properties,
     problem_with,
     require_valid,
+    strip_locations,
 )
 from .hashers import encode
-from .scratch import blocks_of, cut_loose, nested_ops, scratch
+from .scratch import cut_loose, scratch
 
 
 def fingerprint(x: object) -> str:
@@ -34,7 +37,8 @@ def fingerprint(x: object) -> str:
 
     Raises:
         TypeError: If `x` is anything else.
-        ValueError: If `x` is an operation or a Module that does not verify.
+        ValueError: If `x` is an operation or a Module that does not verify, or if it needs
+            printing and one of the process's printer flags cannot be overridden.
 
     Example:
         >>> ircache.fingerprint("tuple<i32, f32>") == ircache.fingerprint("tuple<i32, f64>")
@@ -71,7 +75,7 @@ def _digest(kind: str, data: bytes) -> str:
 
 def _exact_bytes(holder: Handle) -> bytes:
     data = bytecode(holder)
-    return generic_text(holder) if is_lossy(data) else data
+    return canonical_text(holder) if is_lossy(data) else data
 
 
 def _attribute_bytes(ir: Any, attribute: Handle) -> bytes:
@@ -88,24 +92,25 @@ def _operation_bytes(binding: Binding, op: Handle, locations: bool) -> bytes:
         holder = block.owner.operation
         copy = op.clone(ir.InsertionPoint(block)).operation
         is_whole = not lost_properties(op, copy)
-        if not _is_self_contained(copy, holder):
+        if not _is_self_contained(op, holder):
             cut_loose(ir, copy, block)
             _replace_successors(copy, block)
         if not locations:
-            _strip_locations(binding, holder)
+            strip_locations(binding, holder)
         data = _exact_bytes(holder)
     return data if is_whole else data + generic_text(op, locations=locations)
 
 
-def _is_self_contained(copy: Handle, holder: Handle) -> bool:
-    """True only if `copy` uses no Value or block from outside itself.
-
-    The holder is isolated from above, so its verifier finds such a use, and does it many times
-    as fast as a walk in Python.
-    """
-    if copy.name == "builtin.module":
+def _is_self_contained(op: Handle, holder: Handle) -> bool:
+    """True only if `op`, whose copy is in `holder`, uses no Value or block from outside itself."""
+    if op.name == "builtin.module":
         return True
-    return not (len(copy.operands) or len(copy.successors) or problem_with(holder))
+    if len(op.operands) or len(op.successors):
+        return False
+    # The holder is isolated from above, so its verifier finds such a use, many times as fast as
+    # a walk in Python. But a verifier may crash if its op has another kind of parent than before.
+    around = [parent.name for parent in ancestors(op)[1:]]
+    return set(around) <= {"builtin.module"} and not problem_with(holder)
 
 
 def _replace_successors(copy: Handle, block: Handle) -> None:
@@ -113,19 +118,3 @@ def _replace_successors(copy: Handle, block: Handle) -> None:
     blocks = [block.region.blocks.append() for _ in targets]
     for index, target in enumerate(targets):
         copy.successors[index] = blocks[targets.index(target)]
-
-
-def _strip_locations(binding: Binding, holder: Handle) -> None:
-    ir = binding.ir
-    try:
-        passes = binding.sibling("passmanager").PassManager.parse("any(strip-debuginfo)")
-    except ValueError:  # jaxlib lacks the pass, but has setters.
-        ops, unknown = nested_ops(ir, holder), ir.Location.unknown()
-        for op in ops:
-            op.location = unknown
-        for block in blocks_of(ops):
-            for argument in block.arguments:
-                argument.set_location(unknown)
-    else:
-        passes.enable_verifier(False)
-        passes.run(holder)

@@ -18,8 +18,10 @@ from .binding import (
 from .effects import Reach
 from .hooks import Hooks, Observer
 from .imports import AfterImport
+from .locations import strip_locations
 from .serialize import (
     bytecode,
+    canonical_text,
     generic_text,
     is_lossy,
     lost_properties,
@@ -46,6 +48,7 @@ __all__ = [
     "binding_of",
     "bindings",
     "bytecode",
+    "canonical_text",
     "classify",
     "generic_text",
     "is_detached",
@@ -59,4 +62,5 @@ __all__ = [
     "problem_with",
     "quietly",
     "require_valid",
+    "strip_locations",
 ]

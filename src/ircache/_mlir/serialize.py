@@ -7,6 +7,7 @@ process's printer flags apply. IR that this can happen to is written as generic 
 
 import contextlib
 import io
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,14 @@ _IS_ALIGNED = 0x80
 # The last three are constants that a printer flag would elide. A splat is never elided.
 _LOSSY = (b"distinct[", b"dense_resource<", b"__elided__", b"dense<[", b'dense<"', b"sparse<")
 _NO_LIMIT = 2**62
+# By default a constant is printed in hex if it has more than 100 elements.
+_PROBE = f"""
+module attributes {{
+  ircache.decimal = dense<{list(range(100))}> : tensor<100xi8>,
+  ircache.hex = dense<{list(range(101))}> : tensor<101xi8>
+}} {{ %0 = builtin.unrealized_conversion_cast to i1 }} loc("probe")"""
+# What `--mlir-print-value-users` adds to a line. A string in the IR would end in a quote.
+_COMMENT = re.compile(rb'( // (id:|users?:|unused)[^"\n]*|\n *// %[^"\n]*)$', re.MULTILINE)
 
 
 @contextlib.contextmanager
@@ -102,7 +111,40 @@ def is_lossy(data: bytes) -> bool:
 
 
 def generic_text(op: Handle, *, locations: bool = True) -> bytes:
-    """The generic form of a valid operation, with nothing elided."""
+    """The generic form of a valid operation, with nothing elided.
+
+    Raises ValueError if a printer flag that no caller can override would leave something out.
+    """
+    probe = _print_probe(op)
+    if b"unrealized_conversion_cast" not in probe:
+        raise _flag_error("--mlir-print-skip-regions")
+    if b"#loc" not in probe:
+        raise _flag_error("--mlir-print-local-scope")
+    text = _print(op, locations)
+    return _COMMENT.sub(b"", text) if b" // unused" in probe else text
+
+
+def canonical_text(op: Handle) -> bytes:
+    """`generic_text`, which is also the same under every printer flag, or else a ValueError."""
+    text = generic_text(op)
+    if b"dense<[" in text or b'dense<"' in text or b"sparse<" in text:
+        probe = _print_probe(op)
+        if b"decimal = dense<[" not in probe or b'hex = dense<"' not in probe:
+            raise _flag_error("--mlir-print-elementsattrs-with-hex-if-larger")
+    return text
+
+
+def _flag_error(flag: str) -> ValueError:
+    return ValueError(f"this IR has no exact bytecode, and {flag} changes its text")
+
+
+def _print_probe(like: Handle) -> bytes:
+    """A known module's text, which shows the process's printer flags."""
+    probe = _ir_of(like).Module.parse(_PROBE, like.context)
+    return _print(probe.operation, locations=True)
+
+
+def _print(op: Handle, locations: bool) -> bytes:
     options = {"large_elements_limit": _NO_LIMIT}
     if "large_resource_limit" in op.get_asm.__doc__:
         options["large_resource_limit"] = _NO_LIMIT
