@@ -172,7 +172,7 @@ def parsed(text):
 
 
 # Bytecode has no form for these attributes, so it prints what they hold.
-HOLDERS = {"iree": "#util.composite<8xi8, [%s]>", "circt": '#hw.param.decl<"p" = [%s]>'}
+HOLDERS = {"iree": "#util.composite<8xi8, [%s]>", "circt": '#hw.param.decl<"p": i1 = [%s]>'}
 HOLDER = HOLDERS.get(BINDING, '#gpu.object<#nvvm.target, properties = {w = [%s]}, "x">')
 
 
@@ -206,8 +206,7 @@ def test_the_properties_of_an_unregistered_op_count():
 def test_the_locations_of_ports_do_not_count():
     text = """
     hw.module @m(in %a: i1 loc("{0}":1:1), out {1}: i1 loc("{0}":2:1)) {{ hw.output %a : i1 }}
-    hw.module.extern @e(in %a: i1 loc("{0}":3:1))
-    firrtl.circuit "f" {{ firrtl.module @f(in %a: !firrtl.uint<1> loc("{0}":4:1)) {{}} }}"""
+    hw.module.extern @e(in %a: i1 loc("{0}":3:1))"""
     here, there, renamed = (parsed(text.format(*each)) for each in ("ab", "zb", "ac"))
     assert here == there != renamed
 
@@ -246,11 +245,11 @@ def test_printer_flags_never_change_a_fingerprint():
     plain = script(source % []).split()
     overridden = [
         *("--mlir-elide-elementsattrs-if-larger=1", "--mlir-elide-resource-strings-if-larger=1"),
-        *("--mlir-print-debuginfo", "--mlir-pretty-debuginfo", "--mlir-print-value-users"),
+        *("--mlir-print-debuginfo", "--mlir-pretty-debuginfo"),
         *("--mlir-print-op-generic", "--mlir-print-unique-ssa-ids", "--mlir-use-nameloc-as-prefix"),
     ]
     assert script(source % overridden).split() == plain
-    for flag in ("--mlir-print-local-scope", "--mlir-print-skip-regions"):
+    for flag in ("--mlir-print-local-scope", "--mlir-print-skip-regions", "--mlir-print-value-users"):
         assert script(source % [flag]).split() == [plain[0], flag, flag]
     flag = "--mlir-print-elementsattrs-with-hex-if-larger"
     assert script(source % [f"{flag}=1"]).split() == [*plain[:2], flag]

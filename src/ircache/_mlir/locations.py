@@ -5,7 +5,10 @@ from typing import Any
 from .binding import Binding, Handle
 
 # CIRCT's modules keep the locations of their ports in these arrays.
-_PORT_LOCATIONS = ("input_locs", "port_locs", "result_locs", "portLocations")
+_PORT_LOCATIONS = (
+    *("arg_locs", "argument_locs", "field_locs", "input_locs", "port_locs", "result_locs"),
+    *("argLocs", "resultLocs", "portLocations"),
+)
 
 
 def strip_locations(binding: Binding, root: Handle) -> None:

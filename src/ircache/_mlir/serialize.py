@@ -17,17 +17,18 @@ from .binding import Handle, classify
 _ATTRIBUTE_SECTION = 2
 _PROPERTY_SECTION = 8
 _IS_ALIGNED = 0x80
-# The last three are constants that a printer flag would elide. A splat is never elided.
-_LOSSY = (b"distinct[", b"dense_resource<", b"__elided__", b"dense<[", b'dense<"', b"sparse<")
+# Printer flags elide and respell these constants. They leave a splat alone.
+_CONSTANTS = (b"dense<[", b'dense<"', b"sparse<")
+_LOSSY = (b"distinct[", b"dense_resource<", b"__elided__", *_CONSTANTS)
 _NO_LIMIT = 2**62
+# In generic text, an operation's properties follow its operands or its successors.
+_PROPERTIES = re.compile(rb"[)\]] <")
 # By default a constant is printed in hex if it has more than 100 elements.
 _PROBE = f"""
 module attributes {{
   ircache.decimal = dense<{list(range(100))}> : tensor<100xi8>,
   ircache.hex = dense<{list(range(101))}> : tensor<101xi8>
 }} {{ %0 = builtin.unrealized_conversion_cast to i1 }} loc("probe")"""
-# What `--mlir-print-value-users` adds to a line. A string in the IR would end in a quote.
-_COMMENT = re.compile(rb'( // (id:|users?:|unused)[^"\n]*|\n *// %[^"\n]*)$', re.MULTILINE)
 
 
 @contextlib.contextmanager
@@ -120,17 +121,17 @@ def generic_text(op: Handle, *, locations: bool = True) -> bytes:
         raise _flag_error("--mlir-print-skip-regions")
     if b"#loc" not in probe:
         raise _flag_error("--mlir-print-local-scope")
-    text = _print(op, locations)
-    return _COMMENT.sub(b"", text) if b" // unused" in probe else text
+    return _print(op, locations)
 
 
 def canonical_text(op: Handle) -> bytes:
-    """`generic_text`, which is also the same under every printer flag, or else a ValueError."""
-    text = generic_text(op)
-    if b"dense<[" in text or b'dense<"' in text or b"sparse<" in text:
-        probe = _print_probe(op)
-        if b"decimal = dense<[" not in probe or b'hex = dense<"' not in probe:
-            raise _flag_error("--mlir-print-elementsattrs-with-hex-if-larger")
+    """As `generic_text`, but it also raises if a printer flag would only respell the text."""
+    text, probe = generic_text(op), _print_probe(op)
+    if b" // unused" in probe:
+        raise _flag_error("--mlir-print-value-users")
+    has_usual_limit = b"decimal = dense<[" in probe and b'hex = dense<"' in probe
+    if not has_usual_limit and any(marker in text for marker in _CONSTANTS):
+        raise _flag_error("--mlir-print-elementsattrs-with-hex-if-larger")
     return text
 
 
@@ -167,7 +168,7 @@ def lost_properties(original: Handle, copy: Handle) -> bool:
         op.get_asm(binary=True, print_generic_op_form=True, use_local_scope=True)
         for op in (original, copy)
     )
-    return before.count(b" <") != after.count(b" <")
+    return len(_PROPERTIES.findall(before)) != len(_PROPERTIES.findall(after))
 
 
 _drops_properties: dict[type, bool] = {}
