@@ -19,6 +19,24 @@ def test_the_demo():
     assert re.search(r"^total .*% +0 ", output, re.MULTILINE) and "1 hit on disk" in output
 
 
+def test_the_recipe_compiles_once_and_again_after_a_global_changes(tmp_path):
+    name, old, new = {
+        "iree": ("FLAGS", "opt-level=O2", "opt-level=O1"),
+        "upstream": ("PASSES", '"canonicalize"', '"cse"'),
+    }[BINDING]
+    source = (ROOT / f"examples/compile_once_{BINDING}.py").read_text()
+
+    def run(source):
+        (tmp_path / "example.py").write_text(source)
+        return python(tmp_path / "example.py").stdout.splitlines()
+
+    cold, warm, changed = run(source), run(source), run(source.replace(old, new))
+    assert cold[0].startswith("miss") and cold[1] == changed[1] == "compiling"
+    assert warm[0].startswith("hit") and "compiling" not in warm
+    assert changed[0] == f"miss: the nearest entry differs in global {name}"
+    assert cold[-1] == warm[-1] == changed[-1] and "9." in cold[-1]
+
+
 def test_outlined_and_inlined_give_the_same_answers():
     (inlined, outlined), _ = op_counts("tower.py")
     assert outlined < 50 < 300 < inlined

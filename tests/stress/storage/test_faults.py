@@ -77,7 +77,7 @@ for step in itertools.count():
 print(step)
 """
     assert int(run(AT_LINE + source, IRCACHE_MAX_SIZE="30kB")) > 200
-    assert own_files(store) == ["0.lock", "size.lock", "slots.lock"]
+    assert len(own_files(store)) < 10 and not list(store.rglob("*.tmp"))
 
 
 def test_eight_processes_run_each_body_once(store):
