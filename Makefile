@@ -1,6 +1,7 @@
 # Each target sets up what it needs in a local virtual environment.
 PYTHON ?= python3
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_c/*)
+export PATH := $(PATH):$(abspath .envs/valkey/bin)
 
 .PHONY: demo test test-slow test-torch lint bench clean
 
@@ -10,7 +11,7 @@ demo: .venv/ready
 test: .venv/ready
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 -m "not slow"
 
-test-slow: .venv/ready
+test-slow: .venv/ready .envs/valkey/ready
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 -m slow
 
 # torch is too large for CI.
@@ -22,7 +23,7 @@ lint: .venv/ready
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 
-bench: .venv-bench/ready $(if $(shell command -v micromamba),.envs/upstream/ready)
+bench: .venv-bench/ready .envs/valkey/ready .envs/upstream/ready
 	.venv-bench/bin/python benchmarks/run.py --upstream .envs/upstream/bin/python
 
 clean:
@@ -51,3 +52,7 @@ endef
 	test -d $(@D) || micromamba create -q -y -p $(abspath $(@D)) -c conda-forge \
 		python=3.12 mlir-python-bindings=19.1 numpy pip
 	$(call install,-e .)
+
+.envs/valkey/ready:
+	micromamba create -q -y -p $(abspath $(@D)) -c conda-forge valkey-server
+	touch $@

@@ -29,6 +29,8 @@ def jobs(upstream, folder):
         yield here, ["bench_retention.py", binding], {}
     for script in ("bench_tracing.py", "bench_hashers.py", "bench_numba.py", "bench_outline.py"):
         yield here, [script], {}
+    for script in ("bench_persistent.py", "bench_sharing.py"):
+        yield here, [script], {}
     if upstream:
         yield upstream, ["bench_retention.py", "upstream"], {}
         yield upstream, ["bench_outline.py"], {}

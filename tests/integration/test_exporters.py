@@ -7,6 +7,7 @@ from wsgiref.simple_server import make_server
 
 import prometheus_client
 import pytest
+from builder import entry_files, fresh
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from prometheus_client.parser import text_string_to_metric_families
@@ -81,6 +82,21 @@ def test_series(exporter):
     gc.collect()
     changes = {(evictions, ("cause", "cleared")): 1, (evictions, ("cause", "collected")): 1}
     assert read() == pytest.approx(before | changes | {(size,): 0})
+
+
+def test_a_persistent_caches_series(exporter, store):
+    scrape, (requests, *_) = exporter
+    cached = fresh(name=f"persistent {requests}")
+    cached(1), cached(1)
+    entry_files(store)[0].write_bytes(b"")
+    cached(1)
+    values = {
+        (series.removeprefix("ircache")[1:].removesuffix("_total"), *labels.values()): value
+        for series, labels, value in scrape()
+        if labels.pop("cache") == cached.cache_stats().name
+    }
+    assert (values["storage_hits", "disk"], values["storage_hits", "server"]) == (1, 0)
+    assert (values["storage_errors", "disk"], values["waits",], values["size",]) == (1, 0, 1)
 
 
 def test_prometheus_knows_the_names_before_a_scrape():
