@@ -23,7 +23,7 @@ lint: .venv/ready
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 
-bench: .venv-bench/ready .envs/valkey/ready .envs/upstream/ready
+bench: .venv-bench/ready $(if $(shell command -v micromamba),.envs/valkey/ready .envs/upstream/ready)
 	.venv-bench/bin/python benchmarks/run.py --upstream .envs/upstream/bin/python
 
 clean:

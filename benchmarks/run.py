@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -29,8 +30,9 @@ def jobs(upstream, folder):
         yield here, ["bench_retention.py", binding], {}
     for script in ("bench_tracing.py", "bench_hashers.py", "bench_numba.py", "bench_outline.py"):
         yield here, [script], {}
-    for script in ("bench_persistent.py", "bench_sharing.py"):
-        yield here, [script], {}
+    yield here, ["bench_persistent.py"], {}
+    if shutil.which("valkey-server"):
+        yield here, ["bench_sharing.py"], {}
     if upstream:
         yield upstream, ["bench_retention.py", "upstream"], {}
         yield upstream, ["bench_outline.py"], {}
@@ -63,7 +65,7 @@ def main():
     parser.add_argument("--upstream", help="a Python that has upstream MLIR and ircache")
     upstream = parser.parse_args().upstream
     if not (upstream and os.path.exists(upstream)):
-        print("Upstream MLIR is left out: it needs micromamba.", file=sys.stderr)
+        print("Upstream MLIR and Valkey are left out: they need micromamba.", file=sys.stderr)
         upstream = None
     with tempfile.TemporaryDirectory() as folder:
         planned = list(jobs(upstream, Path(folder)))
