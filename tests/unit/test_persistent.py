@@ -153,6 +153,12 @@ def test_modules_in_containers_and_operations_are_copied_too():
     assert str(module) == str(other) == before and counts(mark) == (1, 1, 1)
 
 
+def test_a_call_leaves_nothing_at_the_callers_insertion_point(module):
+    cached, other = persistent_cache_ir(lower), ir.Module.parse(SOURCE)
+    cold_warm_and_off(lambda: cached(other))
+    assert len(module.body.operations) == 0 and counts(cached) == (1, 1, 1)
+
+
 def test_a_module_keeps_its_locations():
     module, cached = parse(), persistent_cache_ir(lambda module: module)
     for result in cold_warm_and_off(lambda: cached(module)):

@@ -124,7 +124,7 @@ class Disk:
         self.make_folders()  # The user may have deleted the store while the body ran.
         try:
             remove(temporary)  # The slot's last holder may have been killed.
-            with io.BufferedWriter(create_file(temporary, is_entry=True)) as file:
+            with io.BufferedWriter(create_file(temporary)) as file:
                 file.write(data)
             with self._ledger() as ledger:
                 # The size is counted first, so a writer that dies here can only overstate it.

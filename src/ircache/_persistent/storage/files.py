@@ -32,11 +32,9 @@ def make_subfolder(path: str) -> None:
         _set_mode(path, mode)
 
 
-def create_file(path: str, *, is_entry: bool = False) -> io.FileIO:
+def create_file(path: str) -> io.FileIO:
     """Open a new file to read and write, or raise `FileExistsError`."""
-    folder = _folder_mode(path)
-    # Where only its owner may replace an entry, only its owner may change it.
-    mode = folder & (0o644 if is_entry and folder & stat.S_ISVTX else 0o666)
+    mode = _folder_mode(path) & 0o666
     file = io.FileIO(path, "x+", opener=lambda name, flags: os.open(name, flags | _FLAGS, mode))
     _set_mode(path, mode)
     return file
@@ -72,7 +70,8 @@ def scan(folder: str) -> Iterator[os.DirEntry[str]]:
 
 
 def _folder_mode(path: str) -> int:
-    return stat.S_IMODE(os.stat(os.path.dirname(path)).st_mode)
+    # The sticky bit would keep one user from evicting another's entries.
+    return stat.S_IMODE(os.stat(os.path.dirname(path)).st_mode) & ~stat.S_ISVTX
 
 
 def _set_mode(path: str, mode: int) -> None:
