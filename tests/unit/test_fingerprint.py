@@ -249,7 +249,11 @@ def test_printer_flags_never_change_a_fingerprint():
         *("--mlir-print-op-generic", "--mlir-print-unique-ssa-ids", "--mlir-use-nameloc-as-prefix"),
     ]
     assert script(source % overridden).split() == plain
-    for flag in ("--mlir-print-local-scope", "--mlir-print-skip-regions", "--mlir-print-value-users"):
+    for flag in (
+        "--mlir-print-local-scope",
+        "--mlir-print-skip-regions",
+        "--mlir-print-value-users",
+    ):
         assert script(source % [flag]).split() == [plain[0], flag, flag]
     flag = "--mlir-print-elementsattrs-with-hex-if-larger"
     assert script(source % [f"{flag}=1"]).split() == [*plain[:2], flag]
@@ -277,7 +281,9 @@ def generate(choose):
     return "\n".join([*lines, f"{{-# dialect_resources: {{builtin: {{{blobs}}}}} #-}}"])
 
 
-@given(st.lists(st.integers(0, 99), min_size=14, max_size=14), st.integers(0, 13), st.integers(1, 9))
+@given(
+    st.lists(st.integers(0, 99), min_size=14, max_size=14), st.integers(0, 13), st.integers(1, 9)
+)
 @settings(max_examples=150)
 def test_one_fingerprint_exactly_when_the_generic_text_is_the_same(choices, at, step):
     """The second module differs by one choice, since collisions are between near twins."""

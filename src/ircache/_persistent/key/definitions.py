@@ -5,10 +5,13 @@ import enum
 import functools
 import inspect
 import sys
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ..._base import state_of
+from ..._base import defines, state_of
+from .values import has_hidden_state
+
+MISSING = object()
 
 # These tell where a thing was defined, or are caches that fill as the program runs.
 _BOOKKEEPING = {
@@ -30,6 +33,7 @@ _DYNAMIC = {
     "runpy": ("run_module", "run_path"),
     "sys": ("modules", "path", "_getframe"),
 }
+DYNAMIC_MODULES = frozenset(_DYNAMIC)
 DYNAMIC_ATTRIBUTES = frozenset(("__globals__", "__builtins__", "__subclasses__", "f_globals"))
 
 
@@ -67,6 +71,16 @@ def annotations(owner: Any) -> dict[str, Any]:
 
         return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
     return inspect.get_annotations(owner)
+
+
+def quoted_code(annotation: object) -> CodeType | None:
+    """The code of an annotation that is text, which a DSL evaluates in the function's globals."""
+    if type(annotation) is not str:
+        return None
+    try:
+        return compile(annotation, "<annotation>", "eval")
+    except (SyntaxError, ValueError):
+        return None
 
 
 def defaults(function: FunctionType) -> dict[str, Any]:
@@ -109,4 +123,31 @@ def own_name(obj: Any) -> tuple[str, str] | None:
             found = inspect.getattr_static(found, part)
     except Exception:
         return None
+    if type(found) is staticmethod:
+        found = found.__func__
     return (module, name) if found is obj else None
+
+
+def class_of_receiver(function: Any, first_argument: object) -> type | None:
+    """The class of `self` or `cls`, if `function` is a method and this is its receiver."""
+    owner = getattr(function, "__qualname__", "").rpartition(".")[0]
+    cls = first_argument if issubclass(type(first_argument), type) else type(first_argument)
+    return cls if any(base.__qualname__ == owner for base in cls.__mro__) else None
+
+
+def class_constant(cls: Any, name: str) -> Any:
+    """A class attribute that is plain data, so that the rest of the class need not count."""
+    meta = type(cls)
+    if not issubclass(meta, type) or issubclass(meta, enum.EnumType) or hasattr(object, name):
+        return MISSING
+    if defines(meta, name) or meta.__getattribute__ is not type.__getattribute__:
+        return MISSING
+    value = inspect.getattr_static(cls, name, MISSING)
+    kind = type(value)
+    is_native_method = callable(value) and has_hidden_state(kind) and not issubclass(kind, type)
+    return MISSING if is_native_method or defines(kind, "__get__") else value
+
+
+def added_attributes(cached: object) -> dict[str, Any]:
+    """The attributes that a program has put on a cached function."""
+    return {k: v for k, v in state_of(cached).items() if not k.startswith(("_", "cache_"))}

@@ -3,11 +3,11 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import host as machine
-from .definitions import innermost
+from .definitions import class_of_receiver, innermost
 from .errors import Opaque, Unkeyable
 from .files import Memo
 from .packages import Package, note_loaded_modules
@@ -45,42 +45,38 @@ class KeyMaker:
         self._host = host
         note_loaded_modules()
 
-    def key(self, values: Mapping[str, object], memo: Memo | None = None) -> StableKey:
-        """The key of a call with these labelled values, given the program's state as it is now.
+    def key(
+        self,
+        values: Mapping[str, object],
+        memo: Memo | None = None,
+        arguments: Sequence[object] = (),
+    ) -> StableKey:
+        """The key of a call, given the program's state as it is now.
 
-        `memo` saves later processes from hashing large files that no RECORD vouches for.
+        Args:
+            values: What stands for the call, by label. A label quotes its parameter's name.
+            memo: Saves later processes from hashing large files that no RECORD vouches for.
+            arguments: The call's own arguments. Only an operation among these is surely alive.
 
         Raises:
             Unkeyable: If something that the call rests on cannot be keyed.
-            ValueError: If IR among the values does not verify.
+            ValueError: If IR among the arguments does not verify.
         """
-        walk = self._walk(values)
-        if walk.has_imported:  # Importing runs code, which may have changed what was read before.
-            walk = self._walk(values)
-        parts = dict(sorted({**walk.parts, **_package_parts(walk.packages, memo)}.items()))
-        note_loaded_modules()
-        return StableKey(hashlib.sha256(_RECIPE + ascii(parts).encode()).hexdigest(), parts)
-
-    def _walk(self, values: Mapping[str, object]) -> Walk:
-        walk = Walk(self._function, self._ignore, self._locations)
-        walk.live.update(_passed_directly(values.values()))
         given = {"python": machine.python(), "platform": machine.system(), **values}
         if self._host:
             given["cpu"] = machine.cpu()
         given["callable"] = self._function
-        for label, value in given.items():
-            name = label.removeprefix("argument ") if label.startswith("argument ") else ""
-            walk.add(label, label, lambda value=value: value, name)  # type: ignore[misc]
-        walk.finish()
-        return walk
-
-
-def _passed_directly(values: Any, depth: int = 2) -> Iterator[int]:
-    """The `id` of each value, and of the items of `*args`, `**kwargs` and what `key=` returns."""
-    for value in values:
-        yield id(value)
-        if depth and any(type(value) is cls for cls in (tuple, list, dict)):
-            yield from _passed_directly(value.values() if type(value) is dict else value, 0)
+        # A method calls its class's other methods, even if `self` is left out of the key.
+        if arguments and (cls := class_of_receiver(innermost(self._function), arguments[0])):
+            given["the class of self"] = cls
+        for _ in range(2):  # Importing runs code, which may change what was read before it.
+            walk = Walk(self._function, self._ignore, self._locations, arguments)
+            parts = walk.digests(given)
+            if not walk.has_imported:
+                break
+        parts = dict(sorted((parts | _package_parts(walk.packages, memo)).items()))
+        note_loaded_modules()
+        return StableKey(hashlib.sha256(_RECIPE + ascii(parts).encode()).hexdigest(), parts)
 
 
 def _package_parts(packages: set[Package], memo: Memo | None) -> dict[str, str]:

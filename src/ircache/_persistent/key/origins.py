@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .linking import NATIVE_SUFFIXES
 from .packages import Package, owners, requirements
 
 _STANDARD_LIBRARY = Path(os.__file__).parent
 _SITE_FOLDERS = {"site-packages", "dist-packages"}
-_NATIVE = tuple(importlib.machinery.EXTENSION_SUFFIXES)
-_OURS = __name__.partition(".")[0]
+OURS = __name__.partition(".")[0]
 
 
 class Origin(NamedTuple):
@@ -40,7 +40,8 @@ def origin_of(namespace: Mapping[str, Any]) -> Origin:
         return USER
     if isinstance(file, str):
         return _origin(name, file)
-    if name.partition(".")[0] in sys.stdlib_module_names:
+    is_loaded = getattr(sys.modules.get(name), "__dict__", None) is namespace
+    if name.partition(".")[0] in sys.stdlib_module_names and (is_loaded or "__file__" in namespace):
         return STANDARD
     # A native module's submodules have no file of their own.
     parent = origin_by_name(name.rpartition(".")[0]) if "." in name else None
@@ -83,18 +84,20 @@ def _namespace_of(spec: importlib.machinery.ModuleSpec) -> dict[str, Any]:
 def _origin(name: str, file: str) -> Origin:
     path, top = Path(os.path.abspath(file)), name.partition(".")[0]
     in_site = not _SITE_FOLDERS.isdisjoint(path.parts)
-    if top == _OURS or (top in sys.stdlib_module_names and _is_standard(path)):
+    if top == OURS or (top in sys.stdlib_module_names and _is_standard(path)):
         return STANDARD
     depth = name.count(".") + path.name.startswith("__init__.")
     folders = list(path.parents)[:depth]  # Those of its packages, the innermost first.
     binding = next((each for each in folders if _holds_binding(each)), None)
-    is_compiled = bool(binding) or path.name.endswith(_NATIVE)
+    is_compiled = bool(binding) or path.name.endswith(NATIVE_SUFFIXES)
     # Several distributions may share a namespace package, so the unit is a regular one.
     unit = next((each for each in reversed(folders) if _is_unit(each)), path)
     root = folders[-1].parent if folders else path.parent
     if wheels := _wheels_with(unit, root):
-        return Origin(True, _with_requirements(wheels), is_compiled)
-    if in_site or is_compiled:
+        # A file may have been put into an installed package's folder.
+        added = () if _wheels_with(path, root) else (Package(name, str(path)),)
+        return Origin(True, (*_with_requirements(wheels), *added), is_compiled)
+    if (in_site or is_compiled) and path.exists():  # A module in a zip file does not.
         tree = unit if in_site else binding or path
         return Origin(True, (Package(tree.name.partition(".")[0], str(tree)),), is_compiled)
     return USER

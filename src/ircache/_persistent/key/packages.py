@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .errors import Opaque
 from .files import Memo, files_under, hash_files, stamp
+from .linking import linked_libraries, replaced_libraries
 
 _REQUIREMENT = re.compile(rb"^Requires-Dist: *([\w.-]+)(.*)", re.MULTILINE)
 # Scripts start with the interpreter's path, and the others are written at install time.
@@ -54,7 +55,8 @@ class Package:
         paths = list(files_under(self.path))
         self._require_current({path: os.stat(path).st_mtime_ns for path in paths})
         names = (path.removeprefix(self.path) for path in paths)
-        return dict(zip(names, hash_files(paths, memo), strict=True))
+        hashes = dict(zip(names, hash_files(paths, memo), strict=True))
+        return hashes | self._linked_hashes(paths, memo)
 
     def _wheel_hashes(self, memo: Memo | None) -> dict[str, str]:
         """An installer writes RECORD last, so its hashes hold for the files that are no newer."""
@@ -79,10 +81,23 @@ class Package:
                 changed.append(name)
         self._require_current(times)
         hashes.update(zip(changed, hash_files([site + n for n in changed], memo), strict=True))
-        return hashes
+        # Such a wheel links only to what it bundles or requires.
+        if (tags := Path(self.path, "WHEEL")).exists() and b"manylinux" in tags.read_bytes():
+            return hashes
+        return hashes | self._linked_hashes(list(times), memo)
+
+    def _linked_hashes(self, own: list[str], memo: Memo | None) -> dict[str, str]:
+        """Most of a compiler may be in a library outside its package, such as libLLVM."""
+        paths = linked_libraries(own, memo)
+        self._require_current({path: os.stat(path).st_mtime_ns for path in paths})
+        return dict(zip(map(os.path.basename, paths), hash_files(paths, memo), strict=True))
 
     def _require_current(self, written: dict[str, int]) -> None:
         """Otherwise the old compiler's results would be stored under the new one's key."""
+        if replaced := replaced_libraries():
+            for path in written:
+                if ".so" in path and os.path.realpath(path) in replaced:
+                    raise Opaque(f"changed on disk after {os.path.basename(path)} was loaded")
         now, first = time.time_ns(), min(_loaded_at.values(), default=0)
         if not any(first < at <= now for at in written.values()):
             return

@@ -18,7 +18,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..._base import defines, has_native_state, pairs, state_of
+from ..._base import defines, has_native_state, slots_of, state_of
 from ..._keys import registered_key
 from .errors import Opaque
 
@@ -44,6 +44,10 @@ _ATOMS_BY_ID = {id(cls): (cls.__name__.encode(), spell) for cls, spell in _ATOMS
 
 def _attributes(*names: str) -> Callable[[Any], Parts]:
     return lambda obj: [getattr(obj, name, None) for name in names]
+
+
+def _items(mapping: Any) -> Parts:
+    return [part for item in mapping.items() for part in item]
 
 
 def _reduced(obj: Any) -> Parts:
@@ -72,14 +76,14 @@ _CONTENTS: dict[Any, Callable[[Any], Parts]] = {
     tuple: tuple.__iter__,
     list: list.copy,
     deque: lambda items: [items.maxlen, *deque.__iter__(items)],
-    dict: lambda mapping: pairs(dict.copy(mapping)),
-    OrderedDict: pairs,
-    defaultdict: lambda mapping: [mapping.default_factory, *pairs(mapping)],
-    types.MappingProxyType: pairs,
+    dict: lambda mapping: [part for item in list(dict.items(mapping)) for part in item],
+    OrderedDict: _items,
+    defaultdict: lambda mapping: [mapping.default_factory, *_CONTENTS[dict](mapping)],
+    types.MappingProxyType: _items,
     type(os.environ): lambda environment: sorted(environment.items()),
     **dict.fromkeys((type({}.keys()), type({}.values()), type({}.items())), list),
     types.SimpleNamespace: lambda _: [],
-    threading.local: lambda _: [],
+    threading.local: lambda local: [threading.local.__getattribute__(local, "__dict__")],
     contextvars.ContextVar: lambda variable: [variable.name, _current(variable)],
     weakref.ref: lambda reference: [reference()],
     struct.Struct: _attributes("format"),
@@ -132,9 +136,18 @@ def a(obj: object) -> str:
     return f"an object of type '{type(obj).__qualname__}'"
 
 
+def is_native_class(cls: type) -> bool:
+    is_static = not cls.__flags__ & _IS_HEAP_TYPE
+    return is_static or type(vars(cls).get("__new__")) is types.BuiltinFunctionType
+
+
 def has_hidden_state(cls: type) -> bool:
     """Whether instances hold more than their attributes, as those of native classes do."""
-    return has_native_state(cls) or not cls.__flags__ & _IS_HEAP_TYPE
+    if has_native_state(cls) or is_native_class(cls):
+        return True
+    # A native class may have no constructor. Its instances are then told by their size.
+    pointers = len(slots_of(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    return cls.__basicsize__ > object.__basicsize__ + pointers * struct.calcsize("P")
 
 
 def _bases(cls: type) -> set[str]:
@@ -208,7 +221,9 @@ class Encoder:
     def _contents(self, obj: Any, bases: set[str]) -> Parts:
         cls = type(obj)
         if issubclass(cls, enum.Enum):
-            state = {name: value for name, value in state_of(obj).items() if name[-1] != "_"}
+            state = {
+                name: value for name, value in state_of(obj).items() if name[0] + name[-1] != "__"
+            }
             return obj._name_, obj._value_, state
         if issubclass(cls, set | frozenset):
             # The order of iteration depends on the hash seed.

@@ -1,86 +1,65 @@
 """Following a function to everything that it names.
 
-Each function, class and global becomes one part of the key, under a label. Parts refer to each
-other by label, so recursion needs no care, and a change shows in the one part that has it.
+Each function, class and global becomes one part of the key.
 """
 
 import builtins
 import functools
-import hashlib
 import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from ..._base import defines, state_of
 from ..._keys import ir_digest
-from ..._mlir import HandleClass, Role, classify
+from ..._mlir import HandleClass, Role, classify, problem_with
 from . import definitions
-from .bytecode import Chain, Import, summarize
-from .errors import Opaque, Unkeyable
-from .origins import STANDARD, Origin, origin_before_import, origin_by_name, origin_of
+from .bytecode import Chain, Import, Summary, summarize
+from .definitions import MISSING, added_attributes, class_constant
+from .errors import InvalidArgument, Opaque
+from .origins import OURS, STANDARD, Origin, origin_before_import, origin_by_name, origin_of
 from .packages import Package
-from .values import Encoder, Parts, a, has_hidden_state
+from .parts import Later, PartList, unkeyable
+from .values import Encoder, Parts, a, has_hidden_state, is_native_class
 
-_MISSING = object()
 _LRU_CACHE = type(functools.cache(len))
-_OURS = __name__.partition(".")[0]
 
 
 class Walk(Encoder):
-    """Collects the parts of one key."""
+    """Collects the parts of one key.
 
-    def __init__(self, function: Any, ignore: Collection[str], locations: bool) -> None:
+    Attributes:
+        packages: The installed packages that have been reached.
+        has_imported: Whether following the code has imported a module.
+    """
+
+    def __init__(
+        self, function: Any, ignore: Collection[str], locations: bool, arguments: Sequence[object]
+    ) -> None:
         super().__init__()
-        self.parts: dict[str, str] = {}
         self.packages: set[Package] = set()
-        # The operations that the caller has vouched are alive, by `id`.
-        self.live: set[int] = set()
         self.has_imported = False
+        self._list = PartList()
+        self._arguments = {id(argument) for argument in arguments}
         self._locations = locations
         self._root = definitions.innermost(function)
         self._home: dict[str, Any] = getattr(self._root, "__globals__", {})
         self._ignored = set(ignore)
         self._ignored_defaults: set[str] = set()
-        if isinstance(self._root, FunctionType):
+        if ignore and isinstance(self._root, FunctionType):
             # A parameter's name must not also hide a helper's global of the same name.
             self._ignored_defaults = self._ignored & {*inspect.signature(self._root).parameters}
             self._ignored -= self._ignored_defaults
         self._dynamic = definitions.dynamic_objects()
-        self._labels: dict[Hashable, str] = {}
-        self._pending: dict[str, tuple[Callable[[], object], str]] = {}
 
-    def add(
-        self, identity: Hashable, label: str, read: Callable[[], object], name: str = ""
-    ) -> str:
-        """Make what `read` returns a part, once. `name` is what `ignore=` would call it."""
-        if identity not in self._labels:
-            unique, count = label, 1
-            while unique in self.parts:
-                count += 1
-                unique = f"{label} ({count})"
-            self._labels[identity] = unique
-            self.parts[unique] = ""
-            self._pending[unique] = read, name
-        return self._labels[identity]
-
-    def finish(self) -> None:
-        """Digest every part, and those that they lead to. Raises `Unkeyable`."""
-        held = []  # Labels go by `id`, which must not be reused.
-        while self._pending:
-            # Sorted, since the order in which a set's items are met depends on the hash seed.
-            batch, self._pending = sorted(self._pending.items()), {}
-            held.append(batch)
-            for label, (read, name) in batch:
-                try:
-                    self.parts[label] = hashlib.sha256(self.encode(read())).hexdigest()
-                except Opaque as problem:
-                    raise Unkeyable(f"{label} {problem}. {_ways_out(name)}") from None
-                except RecursionError:
-                    raise Unkeyable(f"{label} is nested too deep. {_ways_out(name)}") from None
+    def digests(self, values: Mapping[str, object]) -> dict[str, str]:
+        """The digest of each value, and of all that it leads to, by label. Raises `Unkeyable`."""
+        for label, value in values.items():
+            self._list.add(label, label, value, name="".join(label.split("'")[1:2]))
+        return self._list.digests(self.encode)
 
     def is_library(self, cls: type) -> bool:
         return self._is_library(origin_by_name(cls.__module__), cls.__module__)
@@ -97,7 +76,7 @@ class Walk(Encoder):
         return origin == STANDARD or not is_own
 
     def _shares(self, origin: Origin) -> bool:
-        return origin.packages == origin_of(self._home).packages
+        return origin.packages[:1] == origin_of(self._home).packages[:1]
 
     def reference(self, obj: Any) -> Parts | None:
         cls = type(obj)
@@ -109,22 +88,25 @@ class Walk(Encoder):
             name = str(vars(obj).get("__name__"))
             if self._is_library(origin_of(vars(obj)), name):
                 return "library", name
-            return "part", self.add(id(obj), f"module {name}", lambda: self._module(obj))
+            read = Later(lambda: self._module(obj))
+            return "part", self._list.add(id(obj), f"module {name}", read)
         if issubclass(cls, type):
             return self._class_reference(obj)
         if cls is FunctionType:
             return self._function_reference(obj)
-        if not callable(obj):
-            return None
+        return self._callable_reference(obj) if callable(obj) else None
+
+    def _callable_reference(self, obj: Any) -> Parts | None:
+        cls = type(obj)
         if named := self._library_name(obj):
             return named
         if cls is BuiltinFunctionType:
             return "builtin", obj.__name__, obj.__self__
         if cls is _LRU_CACHE:
-            return "cached", obj.__wrapped__
-        if cls.__module__.partition(".")[0] == _OURS and hasattr(obj, "__wrapped__"):
+            return "cached", obj.__wrapped__, added_attributes(obj)
+        if cls.__module__.partition(".")[0] == OURS and hasattr(obj, "__wrapped__"):
             depends_on = obj._cache.options.depends_on
-            return "cached", obj.__wrapped__, depends_on and depends_on()
+            return "cached", obj.__wrapped__, added_attributes(obj), depends_on and depends_on()
         return None
 
     def singleton(self, obj: Any) -> Parts | None:
@@ -137,7 +119,7 @@ class Walk(Encoder):
             # A native object that pickles as its name is a constant, such as `torch.float32`.
             name = obj.__reduce__() if defines(cls, "__reduce__") else None
             return [name] if isinstance(name, str) else None
-        namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+        namespace = _namespace_of(cls)
         name = next((name for name, value in namespace.copy().items() if value is obj), None)
         return None if name is None else (name, state_of(obj))
 
@@ -148,13 +130,19 @@ class Walk(Encoder):
         return None
 
     def _ir(self, obj: Any, handle: HandleClass) -> Parts:
-        ir, cls = handle.binding.ir, type(obj)
+        ir, cls, is_argument = handle.binding.ir, type(obj), id(obj) in self._arguments
         self.packages.update(origin_of(vars(ir)).packages)
-        if handle.role is Role.OPERATION and id(obj) not in self.live:
+        if handle.role is Role.OPERATION and not is_argument:
             raise Opaque("holds an operation, which may have been erased. Pass it as an argument")
         if handle.role is Role.LOCATION:
             return "location", obj.attr if self._locations else None
-        if digest := ir_digest(obj, locations=self._locations):
+        try:
+            digest = ir_digest(obj, locations=self._locations)
+        except ValueError as error:
+            if is_argument and handle.role is not Role.UNIQUED and problem_with(obj):
+                raise InvalidArgument(str(error)) from None
+            raise
+        if digest:
             is_subclass = handle.role is Role.UNIQUED and cls.__dictoffset__
             return "ir", ir.__name__, digest, (cls, state_of(obj)) if is_subclass else None
         if handle.role is Role.UNIQUED:  # An affine expression, map or set.
@@ -164,12 +152,10 @@ class Walk(Encoder):
     def _class_reference(self, cls: type) -> Parts:
         if named := self._library_name(cls):
             return named
-        is_native = not cls.__flags__ & (1 << 9) or (
-            "__new__" in vars(cls) and type(vars(cls)["__new__"]) is BuiltinFunctionType
-        )
-        if is_native and self.is_library(cls):
+        if is_native_class(cls) and self.is_library(cls):
             return "library", cls.__module__, cls.__qualname__
-        return "part", self.add(id(cls), f"class {cls.__qualname__}", lambda: self._class(cls))
+        read = Later(lambda: self._class(cls))
+        return "part", self._list.add(id(cls), f"class {cls.__qualname__}", read)
 
     def _class(self, cls: type) -> object:
         attributes = [
@@ -178,10 +164,16 @@ class Walk(Encoder):
             else (name, value)
             for name, value in definitions.members(cls).items()
         ]
-        return cls.__qualname__, type(cls), cls.__bases__, attributes, definitions.annotations(cls)
+        annotations = self._annotations(cls, _namespace_of(cls), self.is_library(cls))
+        return cls.__name__, cls.__qualname__, type(cls), cls.__bases__, attributes, annotations
+
+    def _annotations(self, owner: Any, namespace: dict[str, Any], is_library: bool) -> object:
+        found = definitions.annotations(owner)
+        quoted = () if is_library else filter(None, map(definitions.quoted_code, found.values()))
+        return found, [self._globals(summarize(code), namespace) for code in quoted]
 
     def _module(self, module: ModuleType) -> object:
-        found = sorted(definitions.members(module).items())
+        found = definitions.members(module).items()
         return [(name, self._variable("global", vars(module), (name,), v)) for name, v in found]
 
     def _function_reference(self, function: FunctionType) -> Parts:
@@ -194,19 +186,19 @@ class Walk(Encoder):
                 return named
             if code.co_qualname.startswith("singledispatch.") and "registry" in vars(function):
                 return "singledispatch", function.registry  # type: ignore[attr-defined]
-        read = functools.partial(self._function, function, is_library)
-        return "part", self.add(id(function), f"function {code.co_qualname}", read)
+        read = Later(lambda: self._function(function, is_library))
+        return "part", self._list.add(id(function), f"function {code.co_qualname}", read)
 
     def _function(self, function: FunctionType, is_library: bool) -> object:
         code, name = summarize(function.__code__), function.__code__.co_name
         ignored = self._ignored_defaults if function is self._root else ()
-        cells = definitions.closure(function)
+        namespace, cells = function.__globals__, definitions.closure(function)
         parts: list[object] = [
-            (code.instructions, code.constants),
-            (function.__name__, function.__doc__, definitions.annotations(function)),
+            (code.instructions, code.constants, function.__name__, function.__doc__),
+            self._annotations(function, namespace, is_library),
             definitions.members(function),
             [
-                self.add((id(function), key), f"default {key} of {name}", lambda v=value: v)
+                self._list.add((id(function), key), f"default {key} of {name}", value)
                 for key, value in definitions.defaults(function).items()
                 if key not in ignored
             ],
@@ -219,39 +211,42 @@ class Walk(Encoder):
         if is_library:
             return parts
         if dynamic := sorted((definitions.DYNAMIC_ATTRIBUTES & code.names) - self._ignored):
-            raise Unkeyable(
+            raise unkeyable(
                 f"function {function.__qualname__} reads {dynamic[0]}, through which it can reach "
-                f"what it does not name. {_ways_out(dynamic[0])}"
+                f"what it does not name",
+                dynamic[0],
             )
-        namespace = function.__globals__
-        for chain in code.globals:
-            value = namespace.get(chain[0], vars(builtins).get(chain[0], _MISSING))
-            parts.append(self._variable("global", namespace, chain, value))
+        parts += self._globals(code, namespace)
         for statement in code.imports:
             parts += self._import(statement, namespace)
         return parts
 
+    def _globals(self, code: Summary, namespace: dict[str, Any]) -> list[object]:
+        found = []
+        for chain in code.globals:
+            value = namespace.get(chain[0], vars(builtins).get(chain[0], MISSING))
+            found.append(self._variable("global", namespace, chain, value))
+        return found
+
     def _variable(self, kind: str, owner: object, chain: Chain, value: Any) -> object:
         """Read as many of the chain's attributes as can be read without running the body."""
-        length, is_standard = 1, False
+        length, standard_module = 1, None
         while length < len(chain) and not self._is_ignored(chain[:length]):
-            if id(value) in self._dynamic and not isinstance(value, ModuleType):
-                break
             if issubclass(type(value), ModuleType):
-                origin = origin_of(vars(value))
-                self._is_library(origin, vars(value).get("__name__"))
-                is_standard = origin == STANDARD
-                inner = getattr(value, chain[length], _MISSING)
-            elif is_standard or (inner := _class_constant(value, chain[length])) is _MISSING:
+                origin, name = origin_of(vars(value)), vars(value).get("__name__")
+                self._is_library(origin, name)
+                standard_module = name if origin == STANDARD and value is not builtins else None
+                inner = getattr(value, chain[length], MISSING)
+            elif standard_module or (inner := class_constant(value, chain[length])) is MISSING:
                 break
             value, length = inner, length + 1
         chain = chain[:length]
-        if value is _MISSING:
+        if value is MISSING:
             return "unbound"
         if definitions.is_location(chain[-1]) or value is os.environ:
             return "not counted"
-        if is_standard and id(value) not in self._dynamic and value is not sys.argv:
-            return "standard", chain
+        if standard_module and id(value) not in self._dynamic and not _is_set_by_programs(value):
+            return "standard", standard_module, chain[-1]
         if chain == ("__name__",) and value == "__mp_main__":
             value = "__main__"
         return self._named(kind, chain, id(owner), value)
@@ -260,57 +255,66 @@ class Walk(Encoder):
         name = ".".join(chain)
         if self._is_ignored(chain):
             return "ignored"
-        if type(value) is FunctionType or (issubclass(type(value), type)):
-            if id(value) not in self._dynamic:
-                return [value]
-        return self.add((owner, chain, id(value)), f"{kind} {name}", lambda: value, name)
+        is_definition = type(value) is FunctionType or issubclass(type(value), type)
+        if is_definition and id(value) not in self._dynamic:
+            return [value]
+        return self._list.add((owner, chain, id(value)), f"{kind} {name}", value, name)
 
     def _is_ignored(self, chain: Chain) -> bool:
         return chain[-1] in self._ignored or ".".join(chain) in self._ignored
 
     def _import(self, statement: Import, namespace: dict[str, Any]) -> Iterator[object]:
+        """What an import in a body brings in. A library is not imported, since that takes long."""
         relative = "." * statement.level + statement.module
         if not self._ignored.isdisjoint((statement.module, statement.member)):
             return
+        members = [statement.member] if statement.member else []
         try:
             name = importlib.util.resolve_name(relative, namespace.get("__package__"))
-            start = tuple(name.split(".")) if statement.member else (name.partition(".")[0],)
+            start = name if members else name.partition(".")[0]
             # The statement itself may lead into a library that its uses do not.
-            paths = [name.split("."), *(start + use for use in statement.uses)]
-            origins = [origin_before_import(path) for path in paths]
-            is_library = [
-                origin != STANDARD and self._is_library(origin, ".".join(path))
-                for origin, path in zip(origins, paths, strict=True)
-            ]
-            if all(is_library[1:]):
-                return
-            loaded = len(sys.modules)
-            members = [statement.member] if statement.member else []
-            module = __import__(name, fromlist=members)
-            self.has_imported |= len(sys.modules) != loaded
+            self._is_library(origin_before_import(name.split(".")), name)
+            for use in statement.uses:
+                path = (*start.split("."), *use)
+                origin, chain = origin_before_import(path), (start.rpartition(".")[2], *use)
+                is_dynamic = origin == STANDARD and path[0] in definitions.DYNAMIC_MODULES
+                if is_dynamic or not self._is_library(origin, ".".join(path)):
+                    loaded = len(sys.modules)
+                    module = __import__(name, fromlist=members)
+                    self.has_imported |= len(sys.modules) != loaded
+                    yield self._variable("global", module, chain, module)
+                elif origin != STANDARD and _may_have_been_set(sys.modules.get(start), use):
+                    yield self._variable("global", sys.modules[start], chain, sys.modules[start])
         except ImportError:
             yield "missing"
-            return
         except Exception as error:
-            raise Unkeyable(
-                f"importing {relative} raised {error!r}. {_ways_out(statement.module)}"
-            ) from error
-        for use, skip in zip(statement.uses, is_library[1:], strict=True):
-            if not skip:
-                yield self._variable("global", module, (start[-1], *use), module)
+            raise unkeyable(f"importing {relative} raised {error!r}", statement.module) from error
 
 
-def _class_constant(cls: Any, name: str) -> Any:
-    """A class attribute that is plain data, so that the rest of the class need not count."""
-    if type(cls) is not type or defines(type, name) or hasattr(object, name):
-        return _MISSING
-    value = inspect.getattr_static(cls, name, _MISSING)
-    return _MISSING if defines(type(value), "__get__") else value
+def _namespace_of(cls: type) -> dict[str, Any]:
+    return getattr(sys.modules.get(cls.__module__), "__dict__", {})
 
 
-def _ways_out(name: str) -> str:
-    ignore = f"ignore=[{name!r}]" if name else "ignore="
-    return (
-        f"Say what identifies it with register_key() or key=, or leave it out with {ignore} "
-        f"and list what matters in depends_on=."
-    )
+def _may_have_been_set(library: object, attributes: Chain) -> bool:
+    """Whether these attributes of a loaded library lead to anything but one of its definitions.
+
+    A definition adds nothing to the key, which is then the same before the library is loaded.
+    """
+    value, last = library or MISSING, ""
+    for name in attributes:
+        if issubclass(type(value), ModuleType):
+            value, last = vars(value).get(name, MISSING), name
+        elif (constant := class_constant(value, name)) is not MISSING:
+            value, last = constant, name
+        else:
+            break
+    if value is MISSING or issubclass(type(value), ModuleType):
+        return False
+    if not callable(value) or getattr(value, "__name__", None) != last:
+        return True
+    return type(value) is FunctionType and not origin_of(value.__globals__).is_library
+
+
+def _is_set_by_programs(value: object) -> bool:
+    """Whether this attribute of a standard module is of a kind that a program may have assigned."""
+    return value is sys.argv or any(type(value) is cls for cls in (bool, int, float, FunctionType))

@@ -1,0 +1,64 @@
+"""The labelled parts of one key.
+
+Parts refer to each other by label, so recursion needs no care, and a change shows in the one part
+that has it.
+"""
+
+import hashlib
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from .errors import InvalidArgument, Opaque, Unkeyable
+
+
+class Later(NamedTuple):
+    """A value that is read only when its turn comes, since reading it finds more parts."""
+
+    read: Callable[[], object]
+
+
+class PartList:
+    """Gives each part a label of its own, and then a digest."""
+
+    def __init__(self) -> None:
+        self._labels: dict[Hashable, str] = {}
+        # Values are held to the end, since an identity may include their `id`.
+        self._values: dict[str, tuple[object, str]] = {}
+
+    def add(self, identity: Hashable, label: str, value: object, name: str = "") -> str:
+        """Make `value` a part, once, and return its label. `ignore=` would call it `name`."""
+        if identity not in self._labels:
+            unique, count = label, 1
+            while unique in self._values:
+                count += 1
+                unique = f"{label} ({count})"
+            self._labels[identity] = unique
+            self._values[unique] = value, name
+        return self._labels[identity]
+
+    def digests(self, encode: Callable[[object], bytes]) -> dict[str, str]:
+        """Digest every part, and those that `encode` adds meanwhile. Raises `Unkeyable`."""
+        done: dict[str, str] = {}
+        # Sorted, since the order in which a set's items are met depends on the hash seed.
+        while batch := sorted(list(self._values)[len(done) :]):
+            for label in batch:
+                value, name = self._values[label]
+                try:
+                    data = encode(value.read() if type(value) is Later else value)
+                except (Unkeyable, InvalidArgument):
+                    raise
+                except Opaque as problem:
+                    raise unkeyable(f"{label} {problem}", name) from None
+                except Exception as error:  # Reading may run the user's code, or go too deep.
+                    raise unkeyable(f"{label} cannot be read: {error!r}", name) from error
+                done[label] = hashlib.sha256(data).hexdigest()
+        return done
+
+
+def unkeyable(problem: str, name: str) -> Unkeyable:
+    """An error that also gives the ways out."""
+    ignore = f"ignore=[{name!r}]" if name else "ignore="
+    return Unkeyable(
+        f"{problem}. Say what identifies it with register_key() or key=, or leave it out with "
+        f"{ignore} and list what matters in depends_on=."
+    )
