@@ -39,7 +39,7 @@ class Keying:
             arguments, state = self._arguments(args, kwargs), {}
             if depends_on := self._options.depends_on:
                 state["the result of depends_on="] = _call("depends_on=", depends_on, (), {})
-            key = self._maker.key(arguments | state, memo)
+            key = self._maker.key(arguments | state, memo, (*args, *kwargs.values()))
         except Unkeyable as error:
             return Bypass(BypassReason.UNKEYABLE, str(error))
         return CallKey(entry_name(self.function_id, key.digest), key.parts, tuple(arguments))
@@ -51,7 +51,7 @@ class Keying:
         if all(map(_cannot_change, (*args, *kwargs.values()))):
             return None
         try:
-            after = self._maker.key(self._arguments(args, kwargs), memo)
+            after = self._maker.key(self._arguments(args, kwargs), memo, (*args, *kwargs.values()))
         except Unkeyable as error:
             return Bypass(BypassReason.MUTABLE_ARGUMENT, f"after the body, {error}")
         for label in before.arguments:

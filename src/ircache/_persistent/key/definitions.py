@@ -19,6 +19,10 @@ _BOOKKEEPING = {
     *("__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__"),
     *("__file__", "__cached__", "__path__", "__spec__", "__loader__", "__package__"),
     *("__builtins__", "__warningregistry__", "__conditional_annotations__", "__signature__"),
+    *("__classcell__", "__classdictcell__"),
+    # Pydantic derives these from a model's fields, validators and configuration.
+    *("__pydantic_validator__", "__pydantic_serializer__", "__pydantic_core_schema__"),
+    *("__pydantic_parent_namespace__", "__pydantic_setattr_handlers__"),
 }
 _ENUM_CACHES = {"_value2member_map_", "_hashable_values_", "_unhashable_values_"}
 
@@ -56,6 +60,8 @@ def members(owner: type | ModuleType | FunctionType) -> dict[str, Any]:
     found = {name: value for name, value in vars(owner).copy().items() if name not in _BOOKKEEPING}
     if isinstance(owner, enum.EnumType):
         return {name: value for name, value in found.items() if name not in _ENUM_CACHES}
+    if "__attrs_attrs__" in found and inspect.isfunction(found.get("__hash__")):
+        del found["__hash__"]  # attrs writes a number into it that depends on the hash seed.
     if "__dataclass_params__" in found:
         found["__dataclass_params__"] = state_of(found["__dataclass_params__"])
         # The docstring that is made for a dataclass has the `repr` of each default.

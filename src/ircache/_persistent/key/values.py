@@ -100,6 +100,7 @@ _CONTENTS: dict[Any, Callable[[Any], Parts]] = {
     types.WrapperDescriptorType: _attributes("__objclass__", "__name__"),
     types.MethodWrapperType: _attributes("__self__", "__name__"),
     dataclasses.Field: _attributes("name", "default", "default_factory", "metadata", "compare"),
+    dataclasses.InitVar: _attributes("type"),
     typing.ForwardRef: _attributes("__forward_arg__"),
     **dict.fromkeys(
         (typing.TypeVar, typing.ParamSpec, typing.TypeVarTuple),
@@ -115,6 +116,9 @@ _CONTENTS: dict[Any, Callable[[Any], Parts]] = {
 _CONTENTS_BY_ID = {id(cls): read for cls, read in _CONTENTS.items()}
 # The attributes of these hold the same again, or caches.
 _WITHOUT_STATE = (type(os.environ), functools.cached_property, dataclasses.Field, typing.ForwardRef)
+
+# These describe a field of a class, and are their attributes.
+_FIELDS = {"pydantic.fields.FieldInfo", "pydantic.fields.ModelPrivateAttr"}
 
 # Loggers, locks and the standard streams cannot change a result.
 _INERT = {
@@ -134,6 +138,10 @@ def _current(variable: contextvars.ContextVar[Any]) -> list[Any]:
 def a(obj: object) -> str:
     """Name an object by its class, for a message."""
     return f"an object of type '{type(obj).__qualname__}'"
+
+
+def is_atom(obj: object) -> bool:
+    return id(type(obj)) in _ATOMS_BY_ID
 
 
 def is_native_class(cls: type) -> bool:
@@ -236,7 +244,7 @@ class Encoder:
             if read := _CONTENTS_BY_ID.get(id(base)):
                 return *read(obj), None if issubclass(cls, _WITHOUT_STATE) else state_of(obj)
         is_native = has_hidden_state(cls)
-        if defines(cls, "__dataclass_fields__") and not is_native:
+        if not is_native and (defines(cls, "__dataclass_fields__") or _FIELDS & bases):
             return [state_of(obj)]
         if defines(cls, "__eq__"):
             return _reduced(obj) if is_native or self.is_library(cls) else [state_of(obj)]

@@ -23,7 +23,7 @@ from .errors import InvalidArgument, Opaque
 from .origins import OURS, STANDARD, Origin, origin_before_import, origin_by_name, origin_of
 from .packages import Package
 from .parts import Later, PartList, unkeyable
-from .values import Encoder, Parts, a, has_hidden_state, is_native_class
+from .values import Encoder, Parts, a, has_hidden_state, is_atom, is_native_class
 
 _LRU_CACHE = type(functools.cache(len))
 
@@ -160,7 +160,7 @@ class Walk(Encoder):
     def _class(self, cls: type) -> object:
         attributes = [
             (name, self._named("attribute", (cls.__name__, name), id(cls), value))
-            if not name.startswith("__")
+            if not name.startswith("__") or name in self._ignored
             else (name, value)
             for name, value in definitions.members(cls).items()
         ]
@@ -184,6 +184,8 @@ class Walk(Encoder):
                 return "library", namespace["__name__"], code.co_qualname
             if named := self._library_name(function):
                 return named
+            if namespace["__name__"].partition(".")[0] == OURS and "__wrapped__" in vars(function):
+                return "wrapped", vars(function)["__wrapped__"]
             if code.co_qualname.startswith("singledispatch.") and "registry" in vars(function):
                 return "singledispatch", function.registry  # type: ignore[attr-defined]
         read = Later(lambda: self._function(function, is_library))
@@ -237,7 +239,7 @@ class Walk(Encoder):
                 self._is_library(origin, name)
                 standard_module = name if origin == STANDARD and value is not builtins else None
                 inner = getattr(value, chain[length], MISSING)
-            elif standard_module or (inner := class_constant(value, chain[length])) is MISSING:
+            elif standard_module or (inner := self._setting(value, chain[length])) is MISSING:
                 break
             value, length = inner, length + 1
         chain = chain[:length]
@@ -250,6 +252,16 @@ class Walk(Encoder):
         if chain == ("__name__",) and value == "__mp_main__":
             value = "__main__"
         return self._named(kind, chain, id(owner), value)
+
+    def _setting(self, owner: Any, name: str) -> Any:
+        """A class's data, or a plain value in an object of a library's, such as `jax.config`."""
+        cls = type(owner)
+        if issubclass(cls, type):
+            return class_constant(owner, name)
+        if origin_by_name(cls.__module__) == STANDARD or classify(cls) or not self.is_library(cls):
+            return MISSING
+        value = getattr(owner, name, MISSING) if not has_hidden_state(cls) else MISSING
+        return value if is_atom(value) else MISSING
 
     def _named(self, kind: str, chain: Chain, owner: int, value: Any) -> object:
         name = ".".join(chain)
