@@ -5,7 +5,7 @@ import importlib.machinery
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from .files import Memo, stamp
 
@@ -16,15 +16,15 @@ _DELETED = re.compile(rb" (/.*) \(deleted\)$", re.MULTILINE)
 _RUNTIME = re.compile(r"(lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+|python[\d.t]+)\.so|ld-)")
 
 
-def linked_libraries(files: Sequence[str], memo: Memo | None) -> list[str]:
-    """The shared libraries that the extension modules among `files` need from elsewhere."""
+def linked_libraries(files: Collection[str], own: Collection[str], memo: Memo | None) -> list[str]:
+    """The shared libraries, other than `own`, that the extension modules among `files` need."""
     modules = [path for path in files if path.endswith(NATIVE_SUFFIXES)]
     if not modules or sys.platform != "linux":
         return []
     name = hashlib.sha256(ascii(("ldd", modules, os.environ.get("LD_LIBRARY_PATH"))).encode())
     seal, *paths = os.fsdecode((memo and memo.load(name.hexdigest())) or b"").split("\0")
     if seal != _seal([*modules, *paths]):
-        paths = _ask_ldd(modules, files)
+        paths = _ask_ldd(modules, own)
         if memo:
             record = "\0".join([_seal([*modules, *paths]), *paths])
             memo.save(name.hexdigest(), os.fsencode(record))
@@ -40,7 +40,7 @@ def replaced_libraries() -> set[str]:
     return set(map(os.fsdecode, _DELETED.findall(maps))) if b"(deleted)" in maps else set()
 
 
-def _ask_ldd(modules: list[str], own: Sequence[str]) -> list[str]:
+def _ask_ldd(modules: list[str], own: Collection[str]) -> list[str]:
     import subprocess  # It is slow to import, and most programs never get here.
 
     listing = subprocess.run(["ldd", *modules], capture_output=True, check=False).stdout

@@ -8,10 +8,11 @@ import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from .linking import NATIVE_SUFFIXES
-from .packages import Package, owners, requirements
+from .packages import Package, owners, requirements, wheels_in
 
 _STANDARD_LIBRARY = Path(os.__file__).parent
 _SITE_FOLDERS = {"site-packages", "dist-packages"}
@@ -70,6 +71,20 @@ def origin_before_import(parts: Sequence[str]) -> Origin | None:
     return spec and origin_of(_namespace_of(spec))
 
 
+def imported_packages(namespace: dict[str, Any]) -> set[Package]:
+    """The packages that a library's module has imported, since it may not declare them all."""
+    name = namespace["__name__"]
+    if name not in _imported:
+        values = list(namespace.values())
+        modules = [vars(value) for value in values if type(value) is ModuleType]
+        modules += [value.__globals__ for value in values if type(value) is FunctionType]
+        _imported[name] = {package for module in modules for package in origin_of(module).packages}
+    return _imported[name]
+
+
+_imported: dict[str, set[Package]] = {}
+
+
 def _find(name: str) -> importlib.machinery.ModuleSpec | None:
     if (module := sys.modules.get(name)) is not None and not getattr(module, "__spec__", None):
         return importlib.machinery.ModuleSpec(name, None, origin=getattr(module, "__file__", "?"))
@@ -95,7 +110,7 @@ def _origin(name: str, file: str) -> Origin:
     root = folders[-1].parent if folders else path.parent
     if wheels := _wheels_with(unit, root):
         # A file may have been put into an installed package's folder.
-        added = () if _wheels_with(path, root) else (Package(name, str(path)),)
+        added = () if owners(str(path), wheels) else (Package(name, str(path)),)
         return Origin(True, (*_with_requirements(wheels), *added), is_compiled)
     if (in_site or is_compiled) and path.exists():  # A module in a zip file does not.
         tree = unit if in_site else binding or path
@@ -121,9 +136,8 @@ def _is_unit(folder: Path) -> bool:
 def _wheels_with(unit: Path, root: Path) -> tuple[Package, ...]:
     """The distributions that installed `unit`. A `.pth` file may put `root` inside their folder."""
     sites = {root, *(Path(os.path.abspath(entry)) for entry in sys.path)}
-    return tuple(
-        wheel for site in unit.parents if site in sites for wheel in owners(str(site), str(unit))
-    )
+    folders = (wheels_in(str(site)) for site in unit.parents if site in sites)
+    return tuple(owners(str(unit), (wheel for wheels in folders for wheel in wheels.values())))
 
 
 @functools.cache

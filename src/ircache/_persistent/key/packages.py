@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from .errors import Opaque
@@ -17,8 +17,8 @@ from .files import Memo, files_under, hash_files, stamp
 from .linking import linked_libraries, replaced_libraries
 
 _REQUIREMENT = re.compile(rb"^Requires-Dist: *([\w.-]+)(.*)", re.MULTILINE)
-# Scripts start with the interpreter's path, and the others are written at install time.
-_NOT_CONTENT = re.compile(r"^\.\./(.*/)?(bin|Scripts)/|^[^/]*\.dist-info/|__pycache__/|\.pth$")
+_CORE = "/_mlir_libs/_mlir."
+_UNPACKING_NS = 60_000_000_000
 
 # When each module was first seen to be loaded, in nanoseconds.
 _loaded_at: dict[str, int] = {}
@@ -56,39 +56,39 @@ class Package:
         self._require_current({path: os.stat(path).st_mtime_ns for path in paths})
         names = (path.removeprefix(self.path) for path in paths)
         hashes = dict(zip(names, hash_files(paths, memo), strict=True))
-        return hashes | self._linked_hashes(paths, memo)
+        return hashes | self._linked_hashes(paths, paths, memo)
 
     def _wheel_hashes(self, memo: Memo | None) -> dict[str, str]:
         """An installer writes RECORD last, so its hashes hold for the files that are no newer."""
         site, record = os.path.dirname(self.path) + os.sep, Path(self.path, "RECORD")
-        installed = record.stat()
+        installed, tags = record.stat(), Path(self.path, "WHEEL")
+        unpacked = tags.stat().st_mtime_ns if tags.exists() else 0
         hashes, changed, times = {}, [], {}
-        for name, recorded, size in csv.reader(os.fsdecode(record.read_bytes()).splitlines()):
-            if _NOT_CONTENT.search(name):
-                continue
+        for name, recorded, size in _content_rows(record):
+            hashes[name] = recorded
+            if "/tests/" in name:
+                continue  # They are half of many a package's files.
             try:
                 stat = os.stat(site + name)
             except FileNotFoundError:
+                del hashes[name]
                 continue
-            hashes[name] = recorded
             times[site + name] = max(stat.st_mtime_ns, installed.st_mtime_ns)
-            if (
-                stat.st_ctime_ns > installed.st_ctime_ns
-                or stat.st_mtime_ns > installed.st_mtime_ns
-                or str(stat.st_size) != size
-                or not recorded.startswith("sha256=")
-            ):
+            is_listed = recorded.startswith("sha256=") and str(stat.st_size) == size
+            if not (is_listed and _is_untouched(stat, installed, unpacked)):
                 changed.append(name)
         self._require_current(times)
         hashes.update(zip(changed, hash_files([site + n for n in changed], memo), strict=True))
-        # Such a wheel links only to what it bundles or requires.
-        if (tags := Path(self.path, "WHEEL")).exists() and b"manylinux" in tags.read_bytes():
-            return hashes
-        return hashes | self._linked_hashes(list(times), memo)
+        # A manylinux wheel bundles what it links to, but some bindings get LLVM from another.
+        if tags.exists() and b"manylinux" in tags.read_bytes():
+            return hashes | self._linked_hashes([p for p in times if _CORE in p], times, memo)
+        return hashes | self._linked_hashes(times, times, memo)
 
-    def _linked_hashes(self, own: list[str], memo: Memo | None) -> dict[str, str]:
+    def _linked_hashes(
+        self, files: Collection[str], own: Collection[str], memo: Memo | None
+    ) -> dict[str, str]:
         """Most of a compiler may be in a library outside its package, such as libLLVM."""
-        paths = linked_libraries(own, memo)
+        paths = linked_libraries(files, own, memo)
         self._require_current({path: os.stat(path).st_mtime_ns for path in paths})
         return dict(zip(map(os.path.basename, paths), hash_files(paths, memo), strict=True))
 
@@ -108,6 +108,34 @@ class Package:
 
 
 _digests: dict[Package, tuple[tuple[int, ...], bytes]] = {}
+
+
+def _content_rows(record: Path) -> Iterator[list[str]]:
+    """RECORD's rows, but for the files that an installer writes with paths or times in them."""
+    for row in filter(None, csv.reader(os.fsdecode(record.read_bytes()).splitlines())):
+        name = row[0]
+        is_script = name.startswith(("../", "bin/")) and _is_script(record.parents[1] / name)
+        if not (is_script or name.endswith((".pth", ".pyc")) or ".dist-info/" in name):
+            yield row
+
+
+def _is_script(path: Path) -> bool:
+    """A script starts with the interpreter's path. A compiler's own program beside it counts."""
+    if path.parent.name not in ("bin", "Scripts"):
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(2) in (b"#!", b"MZ")
+    return True
+
+
+def _is_untouched(file: os.stat_result, record: os.stat_result, unpacked: int) -> bool:
+    """Whether a file has not been written since RECORD was. No program can set back `st_ctime`."""
+    if file.st_mtime_ns > record.st_mtime_ns:
+        return False
+    if file.st_ctime_ns <= record.st_ctime_ns:
+        return True
+    # uv and conda link one file into many environments, and each new link moves its `st_ctime`.
+    return file.st_nlink > 1 and abs(file.st_mtime_ns - unpacked) < _UNPACKING_NS
 
 
 def normalize(name: str) -> str:
@@ -133,12 +161,15 @@ def _wheels_in(folder: str, state: object) -> dict[str, Package]:
     return found
 
 
-def owners(site: str, path: str) -> list[Package]:
-    """The distributions in `site` that installed the file or folder at `path`."""
-    name = os.path.relpath(path, site).replace(os.sep, "/")
-    line = b"\n" + os.fsencode(name) + (b"/" if os.path.isdir(path) else b",")
-    wheels = wheels_in(site).values()
-    return [each for each in wheels if line in b"\n" + Path(each.path, "RECORD").read_bytes()]
+def owners(path: str, wheels: Iterable[Package]) -> list[Package]:
+    """Those of `wheels` that installed the file or folder at `path`."""
+    found, end = [], b"/" if os.path.isdir(path) else b","
+    for wheel in wheels:
+        name = path.removeprefix(os.path.dirname(wheel.path) + os.sep).replace(os.sep, "/")
+        with open(os.path.join(wheel.path, "RECORD"), "rb") as record:
+            if b"\n" + os.fsencode(name) + end in b"\n" + record.read():
+                found.append(wheel)
+    return found
 
 
 def requirements(package: Package) -> Iterator[Package]:

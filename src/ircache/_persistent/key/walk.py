@@ -20,7 +20,15 @@ from . import definitions
 from .bytecode import Chain, Import, Summary, summarize
 from .definitions import MISSING, added_attributes, class_constant
 from .errors import InvalidArgument, Opaque
-from .origins import OURS, STANDARD, Origin, origin_before_import, origin_by_name, origin_of
+from .origins import (
+    OURS,
+    STANDARD,
+    Origin,
+    imported_packages,
+    origin_before_import,
+    origin_by_name,
+    origin_of,
+)
 from .packages import Package
 from .parts import Later, PartList, unkeyable
 from .values import Encoder, Parts, a, has_hidden_state, is_atom, is_native_class
@@ -152,7 +160,9 @@ class Walk(Encoder):
     def _class_reference(self, cls: type) -> Parts:
         if named := self._library_name(cls):
             return named
-        if is_native_class(cls) and self.is_library(cls):
+        # Some bindings define their Context inside a function.
+        is_context = (handle := classify(cls)) and handle.role is Role.CONTEXT
+        if (is_context or is_native_class(cls)) and self.is_library(cls):
             return "library", cls.__module__, cls.__qualname__
         read = Later(lambda: self._class(cls))
         return "part", self._list.add(id(cls), f"class {cls.__qualname__}", read)
@@ -180,6 +190,8 @@ class Walk(Encoder):
         namespace, code = function.__globals__, function.__code__
         is_library = self._is_library(origin_of(namespace), namespace.get("__name__"))
         if is_library and function is not self._root:
+            if origin_of(namespace) != STANDARD:
+                self.packages |= imported_packages(namespace)
             if "<" not in code.co_qualname and not function.__closure__:
                 return "library", namespace["__name__"], code.co_qualname
             if named := self._library_name(function):
