@@ -1,0 +1,312 @@
+"""Programs whose result rests on one thing each, and a script that runs them.
+
+In a program, `<a|b>` is that thing before and after an edit, and `# file: NAME` starts another
+file. The script calls `build`, or `call` if there is one, and prints what came of it.
+"""
+
+import importlib
+import json
+import re
+import sys
+import warnings
+from pathlib import Path
+
+# Each of these must hit in another process, and miss after the edit.
+FOLLOWED = {
+    "a literal": "@cache\ndef build(): return <1|2>",
+    "the type of a literal": "@cache\ndef build(): return repr(<1|1.0>)",
+    "the sign of zero": "@cache\ndef build(): return repr(<0.0|-0.0>)",
+    "an operator": "@cache\ndef build(a=3): return a <+|*> 2",
+    "a nested function": "@cache\ndef build(): return [(lambda: <1|2>)() for _ in 'a']",
+    "a nested class": "@cache\ndef build():\n class C: x = <1|2>\n return C.x",
+    "a set in the code": "@cache\ndef build(): return 'c' in {'a', 'b', '<c|d>'}",
+    "a default": "N = <1|2>\n@cache\ndef build(n=N): return n",
+    "a keyword default": "@cache\ndef build(*, n=<1|2>): return n",
+    "a closure cell": "def make(n): return cache(lambda: n)\nbuild = make(<1|2>)",
+    "a global": "N = <1|2>\n@cache\ndef build(): return N",
+    "a global that is set later": "@cache\ndef build(): return N\nN = <1|2>",
+    "a hidden builtin": "<pass|abs = str>\n@cache\ndef build(): return abs(-1)",
+    "a set": "S = {'a', 'b', 'c', '<d|e>'}\n@cache\ndef build(): return sorted(S)",
+    "the order of a dict": "D = dict(<a=1, b=2|b=2, a=1>)\n@cache\ndef build(): return list(D)",
+    "a cycle": "L = [<1|2>]\nL.append(L)\n@cache\ndef build(): return L[1][0]",
+    "a class attribute": "class C: n = <1|2>\n@cache\ndef build(): return C.n",
+    "an attribute that is set later": "class C: pass\nC.n = <1|2>\n@cache\ndef build(): return C().n",
+    "an inherited method": """
+class A(abc.ABC):
+    def n(self): return <1|2>
+class B(A): pass
+@cache
+def build(): return B().n()""",
+    "a metaclass": """
+class Meta(type):
+    n = property(lambda cls: <1|2>)
+class C(metaclass=Meta): n = 0
+@cache
+def build(): return C.n""",
+    "an enum's attribute": """
+class E(enum.Enum):
+    A = 1
+    def __init__(self, value): self.lambda_ = <1|2>
+@cache
+def build(e=E.A): return e.lambda_""",
+    "a dataclass": """
+@dataclasses.dataclass(frozen=True)
+class Options:
+    level: int | None = <1|2>
+    passes: list[str] = dataclasses.field(default_factory=list)
+    scale: dataclasses.InitVar[int] = 1
+@cache
+def build(options): return options.level
+def call(): return build(Options())""",
+    "a named tuple": """
+class Tile(typing.NamedTuple):
+    rows: int = <1|2>
+@cache
+def build(): return Tile().rows""",
+    "a namespace": "O = argparse.Namespace(n=<1|2>)\n@cache\ndef build(): return O.n",
+    "a pattern": "P = re.compile('a', <0|re.I>)\n@cache\ndef build(): return bool(P.match('A'))",
+    "a thread's variable": "T = threading.local()\nT.n = <1|2>\n@cache\ndef build(): return T.n",
+    "a context variable": """
+V = contextvars.ContextVar('V')
+V.set(<1|2>)
+@cache
+def build(): return V.get()""",
+    "a helper of a helper": """
+def inner(n): return inner(n - 1) if n else <1|2>
+def outer(): return inner(2)
+@cache
+def build(): return outer()""",
+    "a function's attribute": "def f(): pass\nf.n = <1|2>\n@cache\ndef build(): return f.n",
+    "a docstring": "def f(): '<a|b>'\n@cache\ndef build(): return f.__doc__",
+    "a quoted annotation": """
+T = <int|float>
+def kernel(x: 'T'): pass
+@cache
+def build(): return typing.get_type_hints(kernel)['x'].__name__""",
+    "a table of functions": """
+TABLE = {'a': lambda: 0, 'b': lambda: <1|2>}
+@cache
+def build(): return TABLE['b']()""",
+    "a renamed standard module": "import <math|cmath> as m\n@cache\ndef build(): return m.sqrt(4)",
+    "a decorator": """
+def scaled(n):
+    return lambda f: functools.wraps(f)(lambda *args: n * f(*args))
+@cache
+@scaled(<1|2>)
+def build(): return 1""",
+    "a decorated helper": """
+@contextlib.contextmanager
+def setting(): yield <1|2>
+@cache
+def build():
+    with setting() as n: return n""",
+    "a cached helper": """
+@functools.cache
+def inner(): return <1|2>
+@ircache.lru_cache_ir
+def outer(): return inner()
+@cache
+def build(): return outer()""",
+    "what a cached helper depends on": """
+os.environ['LEVEL'] = '<1|2>'
+@ircache.lru_cache_ir(depends_on=lambda: os.environ['LEVEL'])
+def level(): return os.environ['LEVEL']
+@cache
+def build(): return level()""",
+    "a dispatched helper": """
+@functools.singledispatch
+def f(x): return 0
+f.register(int, lambda x: <1|2>)
+@cache
+def build(): return f(0)""",
+    "a partial": "def f(n): return n\nbuild = cache(functools.partial(f, n=<1|2>))",
+    "a callable object": """
+class Builder:
+    def __init__(self, n): self.n = n
+    def __call__(self): return self.n
+build = cache(Builder(<1|2>))""",
+    "a method's self": """
+@dataclasses.dataclass
+class Compiler:
+    n: int
+    @cache
+    def build(self): return self.n
+build, call = Compiler.build, Compiler(<1|2>).build""",
+    "a method of an ignored self": """
+class Compiler:
+    @cache(ignore=['self'])
+    def build(self): return self.level()
+class Mine(Compiler):
+    def level(self): return <1|2>
+build, call = Compiler.build, Mine().build""",
+    "a registered key": """
+class Target:
+    def __init__(self, n): self.n, self.log = n, object()
+ircache.register_key(Target, lambda target: target.n)
+T = Target(<1|2>)
+@cache
+def build(): return T.n""",
+    "a flag": """
+os.environ['FAST'] = '<0|1>'
+@cache(depends_on=lambda: os.environ['FAST'])
+def build(): return os.environ['FAST']""",
+    "a notebook's cell": """
+exec(compile('N = <1|2>', f'<cell {os.getpid()}>', 'exec'))
+exec(compile('@cache\\ndef build(): return N', f'<cell {os.getpid() + 1}>', 'exec'))""",
+    "another module's global": """
+import config
+config.N = <1|2>
+@cache
+def build(): return config.N
+# file: config.py
+N, UNUSED = 0, object()""",
+    "a module as a whole": """
+import config
+@cache
+def build(): return getattr(config, 'N')
+# file: config.py
+N = <1|2>""",
+    "an import in the body": """
+@cache
+def build():
+    import tools.passes as passes
+    return passes.run()
+# file: tools/__init__.py
+# file: tools/passes.py
+def run():
+    from .levels import N
+    return N
+# file: tools/levels.py
+N = <1|2>""",
+    "what an import registers": """
+from table import TABLE
+@cache
+def build():
+    import plugin
+    return TABLE['n']
+# file: table.py
+TABLE = {}
+# file: plugin.py
+import table
+table.TABLE['n'] = <1|2>""",
+    "an optional import": """
+@cache
+def build():
+    try: from extra import N
+    except ImportError: N = 0
+    return N
+# file: <other|extra>.py
+N = 1""",
+    "a library's setting": """
+import cachetools
+cachetools.LEVEL = <1|2>
+@cache
+def build(): return cachetools.LEVEL""",
+    "a library's setting, imported in the body": """
+import cachetools as library
+library.LEVEL = <1|2>
+@cache
+def build():
+    from cachetools import LEVEL
+    return LEVEL""",
+}
+
+# Each of these must hit even after the edit.
+UNAFFECTED = {
+    "an unused global": "N, M = 1, <1|2>\n@cache\ndef build(): return N",
+    "another function": "def f(): return <1|2>\n@cache\ndef build(): return 1",
+    "a comment": "@cache\ndef build():\n    <|# Why.>\n    return 1 <|# Why not.>",
+    "a moved function": """
+<def f(): return 1|>
+@cache
+def build(): return f()
+<|def f(): return 1>""",
+    "another class attribute": "class C: n, m = 1, <1|2>\n@cache\ndef build(): return C.n",
+    "loggers and locks": """
+LOG, LOCK = logging.getLogger('<a|b>'), threading.RLock()
+@cache
+def build():
+    with LOCK: LOG.debug('building')""",
+    "an ignored global": """
+SEEN = [object()] * <1|2>
+@cache(ignore=['SEEN'])
+def build(): SEEN.append(1)""",
+    "the module's own path": "@cache\ndef build(): return bool(__file__) # <a|b>",
+}
+
+# Each of these is a bypass, with a warning that has these words.
+UNKEYABLE = {
+    "global THING holds an object of type 'Thing'": """
+class Thing: n = <1|2>
+THING = Thing()
+@cache
+def build(): return THING.n""",
+    "ignore=['thing']": """
+@cache
+def build(thing): return <1|2>
+def call(): return build([object()])""",
+    "closure variable items": """
+def make(items): return cache(lambda: next(items))
+build = make(iter([<1|2>]))""",
+    "builtins.globals": "N = <1|2>\n@cache\ndef build(): return globals()['N']",
+    "builtins.eval": "N = <1|2>\n@cache\ndef build(): return eval('N')",
+    "sys.modules": "N = <1|2>\n@cache\ndef build(): return sys.modules[__name__].N",
+    "importlib.import_module": """
+@cache
+def build():
+    from importlib import import_module
+    return import_module('config').N
+# file: config.py
+N = <1|2>""",
+    "__subclasses__": """
+class Pass: pass
+class Mine(Pass): n = <1|2>
+@cache
+def build(): return Pass.__subclasses__()[0].n""",
+    "ZeroDivisionError": """
+class Target: pass
+ircache.register_key(Target, lambda target: 1 / 0)
+@cache
+def build(target=Target()): return <1|2>""",
+    "nested more than": """
+L = functools.reduce(lambda inner, _: [inner], range(10_000), [])
+@cache
+def build(): return len(L) * <1|2>""",
+}
+
+PROGRAMS = FOLLOWED | UNAFFECTED | UNKEYABLE
+HEADER = """
+import abc, argparse, contextlib, contextvars, dataclasses, enum, functools, logging, os, re, sys
+import threading, typing, ircache
+from ircache import persistent_cache_ir as cache
+"""
+
+
+def run(program, folder, is_edited):
+    text = re.sub(r"<([^<|\n]*)\|([^>\n]*)>", r"\2" if is_edited else r"\1", program)
+    pieces = re.split(r"# file: (.*)", f"# file: program.py{HEADER}{text}")
+    for name, source in zip(pieces[1::2], pieces[2::2], strict=True):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        # Each checkout has its code on other lines.
+        (folder / name).write_text("\n" * len(str(folder)) + source)
+    sys.path.insert(0, str(folder))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        module = importlib.import_module("program")
+        result = getattr(module, "call", module.build)()
+    for name, loaded in sys.modules.copy().items():
+        if str(getattr(loaded, "__file__", "")).startswith(str(folder)):
+            del sys.modules[name]
+    sys.path.remove(str(folder))
+    stats = module.build.cache_stats()
+    outcome = "hit" if stats.hits else "miss" if stats.misses else "bypass"
+    return outcome, repr(result), [str(warning.message) for warning in caught]
+
+
+if __name__ == "__main__":
+    import os
+
+    store, outcomes = os.environ["IRCACHE_DIR"], {}
+    for number, (name, program) in enumerate(PROGRAMS.items()):
+        os.environ["IRCACHE_DIR"] = f"{store}/{number}"
+        outcomes[name] = run(program, Path.cwd() / str(number), "--edited" in sys.argv)
+    print(json.dumps(outcomes))
