@@ -30,7 +30,7 @@ FOLLOWED = {
     "the order of a dict": "D = dict(<a=1, b=2|b=2, a=1>)\n@cache\ndef build(): return list(D)",
     "a cycle": "L = [<1|2>]\nL.append(L)\n@cache\ndef build(): return L[1][0]",
     "a class attribute": "class C: n = <1|2>\n@cache\ndef build(): return C.n",
-    "an attribute that is set later": "class C: pass\nC.n = <1|2>\n@cache\ndef build(): return C().n",
+    "a later attribute": "class C: pass\nC.n = <1|2>\n@cache\ndef build(): return C().n",
     "an inherited method": """
 class A(abc.ABC):
     def n(self): return <1|2>

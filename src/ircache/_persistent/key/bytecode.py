@@ -107,7 +107,7 @@ def _steps(code: CodeType, constants: list[object]) -> Iterator[_Step]:
         if following and (following.opname, following.argval) == ("STORE_NAME", "__firstlineno__"):
             continue  # Since Python 3.13 a class body loads its own line number.
         if this.opcode in dis.hasconst or name == "LOAD_SMALL_INT":
-            value = value if name == "LOAD_SMALL_INT" else code.co_consts[this.arg]
+            value = value if name == "LOAD_SMALL_INT" else code.co_consts[this.arg or 0]
             constants.append(value.co_name if isinstance(value, CodeType) else value)
             yield _Step(name, len(constants) - 1)
         elif this.opcode in dis.hasname:

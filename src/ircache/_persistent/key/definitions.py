@@ -124,7 +124,7 @@ def own_name(obj: Any) -> tuple[str, str] | None:
     try:
         module = getattr(obj, "__module__", None) or type(obj).__module__
         name = getattr(obj, "__qualname__", None) or obj.__name__
-        found = sys.modules[module]
+        found: Any = sys.modules[module]
         for part in name.split("."):
             found = inspect.getattr_static(found, part)
     except Exception:
@@ -134,10 +134,10 @@ def own_name(obj: Any) -> tuple[str, str] | None:
     return (module, name) if found is obj else None
 
 
-def class_of_receiver(function: Any, first_argument: object) -> type | None:
+def class_of_receiver(function: Any, first_argument: Any) -> type | None:
     """The class of `self` or `cls`, if `function` is a method and this is its receiver."""
     owner = getattr(function, "__qualname__", "").rpartition(".")[0]
-    cls = first_argument if issubclass(type(first_argument), type) else type(first_argument)
+    cls: type = first_argument if issubclass(type(first_argument), type) else type(first_argument)
     return cls if any(base.__qualname__ == owner for base in cls.__mro__) else None
 
 

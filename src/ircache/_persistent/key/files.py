@@ -50,7 +50,7 @@ def stamp(stat: os.stat_result) -> tuple[int, ...]:
 
 
 def files_under(path: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """The files at or below `path`, in order. Links are followed, as a build tree is full of them."""
+    """The files at or below `path`, in order. Links are followed: build trees use them."""
     if os.path.isfile(path):
         yield path
     elif os.path.isdir(path) and (real := os.path.realpath(path)) not in above:

@@ -68,7 +68,7 @@ def origin_before_import(parts: Sequence[str]) -> Origin | None:
         if spec is None or spec.origin or not spec.submodule_search_locations:
             break
         spec = _find(f"{spec.name}.{part}")
-    return spec and origin_of(_namespace_of(spec))
+    return origin_of(_namespace_of(spec)) if spec else None
 
 
 def imported_packages(namespace: dict[str, Any]) -> set[Package]:

@@ -102,7 +102,7 @@ class Package:
         if not any(first < at <= now for at in written.values()):
             return
         for name, loaded in _loaded_at.copy().items():
-            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__", "")
             if loaded < written.get(file, 0) <= now:
                 raise Opaque(f"changed on disk after {name} was imported")
 

@@ -235,7 +235,7 @@ class Encoder:
             return obj._name_, obj._value_, state
         if issubclass(cls, set | frozenset):
             # The order of iteration depends on the hash seed.
-            items = (set if issubclass(cls, set) else frozenset).__iter__(obj)  # type: ignore[arg-type]
+            items = (set if issubclass(cls, set) else frozenset).__iter__(obj)
             return b"".join(sorted(map(self.encode, list(items)))), state_of(obj)
         if "numpy.ndarray" in bases or "numpy.generic" in bases:
             data = obj.tolist() if obj.dtype.hasobject else _array_digest(obj)

@@ -324,7 +324,8 @@ def _may_have_been_set(library: object, attributes: Chain) -> bool:
 
     A definition adds nothing to the key, which is then the same before the library is loaded.
     """
-    value, last = library or MISSING, ""
+    value: Any = library or MISSING
+    last = ""
     for name in attributes:
         if issubclass(type(value), ModuleType):
             value, last = vars(value).get(name, MISSING), name
@@ -334,9 +335,9 @@ def _may_have_been_set(library: object, attributes: Chain) -> bool:
             break
     if value is MISSING or issubclass(type(value), ModuleType):
         return False
-    if not callable(value) or getattr(value, "__name__", None) != last:
+    if type(value) is FunctionType and not origin_of(value.__globals__).is_library:
         return True
-    return type(value) is FunctionType and not origin_of(value.__globals__).is_library
+    return not callable(value) or getattr(value, "__name__", None) != last
 
 
 def _is_set_by_programs(value: object) -> bool:
