@@ -182,6 +182,17 @@ def test_a_folder_that_cannot_be_made_costs_one_warning(tmp_path):
     assert cached.cache_stats().storage.disk_errors == 2 and cached.cache_entries() == []
 
 
+def test_a_user_with_no_home_gets_a_warning_and_no_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "IRCACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os, "getuid", lambda: 2**31 - 7)
+    monkeypatch.chdir(tmp_path)
+    for directory in (None, "~/kernels"):
+        with pytest.warns(RuntimeWarning, match="no such home folder; set IRCACHE_DIR"):
+            assert fresh(directory=directory)(1) == expected(1)
+    assert not os.listdir()
+
+
 def test_the_memo_forgets_what_is_torn_or_signed_otherwise(monkeypatch, store):
     name, neighbour = "a" * 64, "a" * 63 + "b"
     DiskMemo(read_settings()).save(name, b"a long value")

@@ -16,6 +16,8 @@ _FLAGS = sum(getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BI
 
 def make_private_folder(path: str) -> None:
     """Make the folder and any missing parents. Those that exist keep their permissions."""
+    if path.startswith("~"):
+        raise FileNotFoundError("there is no such home folder; set IRCACHE_DIR to a full path")
     if os.path.isdir(path):
         return
     if (parent := os.path.dirname(path)) != path:

@@ -42,8 +42,12 @@ def read_settings(directory: str | None = None, remote: str | None = None) -> Se
 
 
 def check_directory(path: str) -> str:
-    """Return the path as an absolute one, so that a later `chdir` does not move the store."""
-    return os.path.abspath(os.path.expanduser(path.strip()))
+    """Return the path as an absolute one, so that a later `chdir` does not move the store.
+
+    A `~` that names no home stays, and such a folder cannot be made.
+    """
+    path = os.path.expanduser(path.strip())
+    return path if path.startswith("~") else os.path.abspath(path)
 
 
 def check_remote(url: str, setting: str) -> str | None:
@@ -85,7 +89,10 @@ def _directory(text: str) -> str | None:
 def _default_directory() -> str:
     import platformdirs
 
-    return platformdirs.user_cache_dir("ircache", appauthor=False)
+    try:
+        return platformdirs.user_cache_dir("ircache", appauthor=False)
+    except RuntimeError:  # The user has no home, as in some containers.
+        return "~/.cache/ircache"
 
 
 def _max_size(text: str) -> int:
