@@ -38,6 +38,7 @@ from .storage import (
     pack,
     payload_of,
     read_settings,
+    timed,
 )
 
 _DISABLED = Bypass(BypassReason.DISABLED, "caching is turned off")
@@ -75,6 +76,7 @@ class PersistentCache(BaseCache):
         self._warned: set[str] = set()
         super().__init__(function, options)
         self.metrics.count_storage({})
+        self._timing = functools.partial(timed, self.metrics.count_storage)
         function_id = self._keying.function_id
         self._entries = Entries(function_id, self._settings, self.metrics, options.on_evict)
 
@@ -217,8 +219,8 @@ class PersistentCache(BaseCache):
         """Count a call that has released its claims, and only then run listeners and warn."""
         counts = lookup.counts
         if found:
-            counts[f"{found.source}_hits"] = 1
-            counts["saved_seconds"] = found.record.seconds
+            hit = {f"{found.source}_hits": 1, "saved_seconds": found.record.seconds}
+            self.metrics.count_storage(hit)
         self.metrics.count_storage(counts)
         self._entries.note_use(lookup.disk, key.name, is_hit=bool(found))
         if bypass:
@@ -247,14 +249,6 @@ class PersistentCache(BaseCache):
     @guard.locked
     def _add_body_time(self, seconds: float) -> None:
         self.metrics.counters.body_seconds += seconds
-
-    @contextlib.contextmanager
-    def _timing(self, name: str) -> Iterator[None]:
-        start = perf_counter()
-        try:
-            yield
-        finally:
-            self.metrics.count_storage({name: perf_counter() - start})
 
 
 @contextlib.contextmanager

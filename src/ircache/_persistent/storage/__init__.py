@@ -6,6 +6,7 @@ from .lookup import Found, Lookup
 from .memo import DiskMemo
 from .server import server_at
 from .settings import Settings, check_directory, check_remote, parse_size, read_settings
+from .timing import timed
 
 __all__ = [
     "MAX_ENTRY",
@@ -28,4 +29,5 @@ __all__ = [
     "payload_of",
     "read_settings",
     "server_at",
+    "timed",
 ]

@@ -4,9 +4,9 @@ Here a failure of storage becomes a miss, a count and at most one warning.
 """
 
 import contextlib
-from collections import defaultdict
+import functools
+from collections import Counter
 from collections.abc import Callable, Iterator
-from time import perf_counter
 from typing import Any, NamedTuple
 
 from ..._observe import Source
@@ -15,6 +15,7 @@ from .disk import Disk
 from .entry import Damaged, Record, TooLarge, unpack
 from .server import server_at
 from .settings import Settings
+from .timing import timed
 
 # If a result cannot be stored, as on a full disk, its callers would run the body one at a time.
 # So a caller stops waiting once this many others have had their turn and left no entry.
@@ -41,13 +42,14 @@ class Lookup:
 
     def __init__(self, settings: Settings, name: str, decode: Callable[[memoryview], Any]) -> None:
         self.disk = Disk(settings.directory, settings.max_size)
-        self.counts: defaultdict[str, Any] = defaultdict(int)
+        self.counts: Counter[str] = Counter()
         self.warnings: list[str] = []
         self.damage: str | None = None
         self._settings = settings
         self._name = name
         self._decode = decode
         self._claims: dict[Backend, Claim] = {}
+        self._timing = functools.partial(timed, self.counts.update)
 
     def peek(self) -> Found | None:
         """Find the entry without waiting for it, and without changing anything."""
@@ -138,11 +140,3 @@ class Lookup:
                     f"ircache cannot use the {kind} {backend.location}, and goes on without it "
                     f"while that lasts: {error}"
                 )
-
-    @contextlib.contextmanager
-    def _timing(self, name: str) -> Iterator[None]:
-        start = perf_counter()
-        try:
-            yield
-        finally:
-            self.counts[name] += perf_counter() - start
