@@ -115,9 +115,9 @@ def _content_rows(record: Path) -> Iterator[list[str]]:
     for row in filter(None, csv.reader(os.fsdecode(record.read_bytes()).splitlines())):
         name = row[0]
         is_script = name.startswith(("../", "bin/")) and _is_script(record.parents[1] / name)
-        if not (
-            is_script or name.endswith(".pth") or ".dist-info/" in name or "__pycache__/" in name
-        ):
+        # With PYTHONPYCACHEPREFIX, what pip compiles is in no `__pycache__`.
+        is_bytecode = "__pycache__/" in name or (name.endswith(".pyc") and not row[1])
+        if not (is_script or is_bytecode or name.endswith(".pth") or ".dist-info/" in name):
             yield row
 
 
