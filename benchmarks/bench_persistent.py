@@ -156,12 +156,12 @@ def many_entries():
             ),
         }
         stores = {name: [] for name in calls}
-        # That is two rounds of eviction in the larger store.
-        for key, (name, call) in itertools.product(range(1, 10_001), calls.items()):
+        # The larger store is listed once in this many evictions.
+        for key, (name, call) in itertools.product(range(10_000, 0, -1), calls.items()):
             start = perf_counter()
             call(key)
             stores[name].append(perf_counter() - start)
-        hits = race("call(10_000)", {name: {"call": call} for name, call in calls.items()})
+        hits = race("call(1)", {name: {"call": call} for name, call in calls.items()})
     del os.environ["IRCACHE_MAX_SIZE"]
     rows = [
         [

@@ -1,6 +1,8 @@
 """The folder: settings, permissions, eviction, and folders that cannot be used."""
 
+import functools
 import os
+import random
 import shutil
 import stat
 import warnings
@@ -114,6 +116,14 @@ def test_the_least_recently_used_entries_go(monkeypatch, store):
     assert kept(cached, range(6)) == [1, 4, 5]
     assert [event.cause for event in evicted] == ["size", "size"]
     assert cached.cache_stats().evictions == {"size": 2}
+
+
+def test_a_large_store_evicts_exactly_as_an_lru_cache_does(monkeypatch):
+    monkeypatch.setenv("IRCACHE_MAX_SIZE", str(41 * SIZE))
+    cached, model = fresh(), functools.lru_cache(40)(abs)
+    for key in random.Random(0).choices(range(70), k=400):
+        cached(key, SIZE), model(key)
+        assert cached.cache_info() == model.cache_info()._replace(maxsize=None)
 
 
 def test_an_eviction_is_counted_on_the_function_that_loses_the_entry(monkeypatch):

@@ -1,6 +1,6 @@
 """Entries as bytes, in a folder and on a server. Nothing here knows of IR or of functions."""
 
-from .disk import Disk, Removed, Stored
+from .disk import Disk, Removed
 from .entry import MAX_ENTRY, Damaged, Record, TooLarge, entry_name, group_name, pack, payload_of
 from .lookup import Found, Lookup
 from .memo import DiskMemo
@@ -18,7 +18,6 @@ __all__ = [
     "Record",
     "Removed",
     "Settings",
-    "Stored",
     "TooLarge",
     "check_directory",
     "check_remote",

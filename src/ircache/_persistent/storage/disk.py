@@ -1,7 +1,7 @@
 """The store on disk.
 
     <group>/<key>.ircache   An entry. The time of its last change is that of its last use.
-    .ircache/size.lock      The size of all entries, so that a write need not list them.
+    .ircache/size.lock      The size of all entries, and the next to evict, which `ledger` describes.
     .ircache/*.memo         The digests of large files, which `memo` describes.
     .ircache/...            The locks and temporary files that `locks` describes.
 
@@ -21,22 +21,12 @@ from typing import NamedTuple
 from ..._observe import Source
 from .entry import HEADER_SIZE, Damaged, Record, parse_record, payload_start
 from .files import create_file, make_private_folder, make_subfolder, open_file, remove, scan
+from .ledger import Ledger, Stored
 from .locks import LockFile, Slots, locked, temporary_path
 
 _SUFFIX = ".ircache"
 _GROUP = re.compile("[0-9a-f]{16}")
 _ENTRY = re.compile(rf"[0-9a-f]{{64}}\{_SUFFIX}")
-_LEDGER = re.compile(rb"(\d{20}) (\d{20})\n")
-# An eviction takes at least one entry in this many, which pays for listing them all.
-_BATCH = 20
-
-
-class Stored(NamedTuple):
-    """An entry's file."""
-
-    last_used: float
-    name: str
-    size: int
 
 
 class Removed(NamedTuple):
@@ -90,8 +80,7 @@ class Disk:
         found = []
         for name, file in self._files(group):
             with contextlib.suppress(FileNotFoundError):
-                status = file.stat()
-                found.append(Stored(status.st_mtime, name, status.st_size))
+                found.append(_stored(name, file.stat()))
         return sorted(found)
 
     def record(self, name: str) -> Record | None:
@@ -137,21 +126,20 @@ class Disk:
                 os.remove(temporary)
             raise
 
-    def _make_room(self, ledger: io.FileIO, name: str, size: int) -> None:
-        """Count a new entry, and evict others if it does not fit.
-
-        The ledger cannot see files that users copy or delete. So it also counts down the writes
-        until the next listing, which are as many as there were entries at the last.
-        """
-        match = _LEDGER.fullmatch(ledger.read(64))
-        total, writes_left = map(int, match.groups()) if match else (0, 0)
-        if not writes_left or total + size > self.max_size:
+    def _make_room(self, ledger: Ledger, name: str, size: int) -> None:
+        """Count a new entry, and evict others if it does not fit."""
+        room = self.max_size - size
+        while ledger.total > room and (oldest := ledger.pop_oldest()):
+            with contextlib.suppress(FileNotFoundError):
+                if _stored(oldest.name, os.lstat(self._path(oldest.name))) == oldest:
+                    self.evicted += self._remove([oldest])
+                    ledger.total -= oldest.size
+        if ledger.is_stale or ledger.total > room:
             entries = [entry for entry in self.entries() if entry.name != name]
-            if count := _excess(entries, self.max_size - size):
-                count = max(count, len(entries) // _BATCH)
-                self.evicted += self._remove(entries[:count])
-            total, writes_left = sum(entry.size for entry in entries[count:]), len(entries) + 1
-        _write_ledger(ledger, total + size, writes_left - 1)
+            count = _excess(entries, room)
+            self.evicted += self._remove(entries[:count])
+            ledger.reset(entries[count:])
+        ledger.add(size)
 
     def _remove_chosen(self, choose: Callable[[list[Stored]], list[Stored]]) -> list[Removed]:
         if not (os.path.isdir(self.own_folder) or any(self._files(None))):
@@ -161,8 +149,8 @@ class Disk:
         with self._ledger() as ledger:
             entries = self.entries()
             removed = self._remove(choose(entries))
-            total = sum(entry.size for entry in entries) - sum(entry.size for entry in removed)
-            _write_ledger(ledger, total, len(entries) - len(removed))
+            gone = {entry.name for entry in removed}
+            ledger.reset([entry for entry in entries if entry.name not in gone])
         return removed
 
     def _remove(self, entries: list[Stored]) -> list[Removed]:
@@ -185,8 +173,10 @@ class Disk:
                     if _ENTRY.fullmatch(file.name) and file.is_file(follow_symlinks=False):
                         yield f"{folder.name}/{file.name.removesuffix(_SUFFIX)}", file
 
-    def _ledger(self) -> contextlib.AbstractContextManager[io.FileIO]:
-        return locked(os.path.join(self.own_folder, "size.lock"))
+    @contextlib.contextmanager
+    def _ledger(self) -> Iterator[Ledger]:
+        with locked(os.path.join(self.own_folder, "size.lock")) as file:
+            yield Ledger(file)
 
     def make_folders(self) -> None:
         if not os.path.isdir(self.own_folder):
@@ -223,10 +213,8 @@ def _read_header(file: io.FileIO) -> int:
     return payload_start(file.read(HEADER_SIZE) or b"", os.fstat(file.fileno()).st_size)
 
 
-def _write_ledger(ledger: io.FileIO, total: int, writes_left: int) -> None:
-    ledger.seek(0)
-    ledger.write(b"%020d %020d\n" % (total, writes_left))
-    ledger.truncate()
+def _stored(name: str, status: os.stat_result) -> Stored:
+    return Stored(status.st_mtime, name, status.st_size)
 
 
 def _mark_used(path: str) -> None:
