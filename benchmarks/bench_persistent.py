@@ -163,15 +163,12 @@ def many_entries():
             stores[name].append(perf_counter() - start)
         hits = race("call(1)", {name: {"call": call} for name, call in calls.items()})
     del os.environ["IRCACHE_MAX_SIZE"]
-    rows = [
-        [
-            name,
-            f"{hits[name] / 1e3:.0f}",
-            *(f"{f(times) * 1e6:,.0f}" for f in (statistics.mean, max)),
-        ]
-        for name, times in stores.items()
-    ]
-    table("Entries of 1 kB, in microseconds", ["cache", "hit", "mean store", "slowest store"], rows)
+    rows = []
+    for name, times in stores.items():
+        seconds = hits[name] / 1e9, statistics.median(times), statistics.mean(times), max(times)
+        rows.append([name, *(f"{time * 1e3:,.2f}" for time in seconds)])
+    headings = ["cache", "hit", "median store", "mean store", "slowest store"]
+    table("Entries of 1 kB, in milliseconds", headings, rows)
 
 
 def large_process(library, folder):

@@ -1,7 +1,7 @@
 """The store on disk.
 
     <group>/<key>.ircache   An entry. The time of its last change is that of its last use.
-    .ircache/size.lock      The size of all entries, and the next to evict, which `ledger` describes.
+    .ircache/size.lock      The total size and the next entries to evict. See `ledger`.
     .ircache/*.memo         The digests of large files, which `memo` describes.
     .ircache/...            The locks and temporary files that `locks` describes.
 
