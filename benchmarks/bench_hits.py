@@ -71,7 +71,7 @@ def main():
     ir = load_ir(options.binding)
     times = {case: measure(ir, case) for case in CASES}
     names = list(times["int and str"])
-    implementation = "C" if ircache._base.speedups else "pure Python"
+    implementation = "C" if ircache._call.IS_ACCELERATED else "pure Python"
     rows = [
         [
             case,

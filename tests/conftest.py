@@ -54,7 +54,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_report_header(config):
-    implementation = "C accelerator" if ircache._base.speedups else "pure Python"
+    implementation = "C accelerator" if ircache._call.IS_ACCELERATED else "pure Python"
     return f"ircache: {implementation}, on {config.option.binding}"
 
 

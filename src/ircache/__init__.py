@@ -17,7 +17,7 @@ from ._api import (
     ttl_cache_ir,
     weak_cache_ir,
 )
-from ._call import CacheMismatch
+from ._call import CacheMismatch, checking
 from ._keys import fingerprint, register_key, short_name
 from ._observe import (
     BypassReason,
@@ -51,6 +51,7 @@ __all__ = [
     "Subscription",
     "cached_ir",
     "caches",
+    "checking",
     "clear_all",
     "disabled",
     "editors",

@@ -1,6 +1,6 @@
 """Random programs, run with and without the cache.
 
-    python tests/differential/state_machine.py [--steps N] [--sabotage key|invalidation]
+    python tests/differential/state_machine.py [--steps N] [--sabotage PART] [--collect]
 
 It prints the steps taken, and a digest of every count and event, which both implementations share.
 """
@@ -8,9 +8,12 @@ It prints the steps taken, and a digest of every count and event, which both imp
 import argparse
 import collections
 import contextlib
+import dataclasses
 import gc
 import hashlib
 import itertools
+import random
+import sys
 import weakref
 
 import cachetools
@@ -47,6 +50,47 @@ ALL_POLICIES = POLICIES | {
     ),
 }
 EDITS = ("erase", "detach", "move", "append", "set attribute", "set operand")
+# Where a binding looks handles up by address, releasing a stale one breaks a new op, cache or not.
+KEEPS_STALE_HANDLES = not hasattr(ir.Context, "_get_live_operation_count")
+ATTRIBUTE_ROLES = ("argument", "wrapped", "used", "inside", "around")
+
+
+@dataclasses.dataclass
+class Tensor:
+    value: object
+    builder: object = None
+
+
+class Builder:
+    """It keeps every handle that it has seen, although passes and edits free them."""
+
+    def __init__(self):
+        self.emitted, self.ip = [], None
+
+    def tensor(self, n):
+        return Tensor(constant(n), self)
+
+    def at_own_ip(self, n, is_wrapped):
+        with self.ip:
+            return Tensor(constant(n)) if is_wrapped else constant(n)
+
+
+def region_of(n):
+    """An op that holds the constant `n`, and stands for it."""
+    op = ir.Operation.create("test.holder", [i32()], regions=2)
+    with ir.InsertionPoint(op.regions[0].blocks.append()):
+        use(constant(n))
+    return ir.Value(op.result)
+
+
+def held_by(op):
+    return op.regions[0].blocks[0].operations[0].operation
+
+
+def level():
+    """An attribute of the op around the insertion point."""
+    attributes = ir.InsertionPoint.current.block.owner.attributes
+    return ir.IntegerAttr(attributes["test.level"]).value if "test.level" in attributes else 0
 
 
 class World:
@@ -58,6 +102,7 @@ class World:
         self.modules = []
         self.frames = []  # What is entered, and the insertion point and module that then hold.
         self.sinks = 0
+        self.has_moved = False  # After a move, ircache no longer knows a scope's module.
 
         def helper(name, body, decorate=decorate, **options):
             def counted(*args, **kwargs):
@@ -79,6 +124,14 @@ class World:
         self.vector = helper("vector", lambda n: ir.VectorType.get([n], i32()), scope="context")
         self.symbol = helper("symbol", self._declare_once, scope="module")
         self.scaled = outline(lambda x, n: mul(x, constant(n)))
+        self.builder = Builder()
+        self.tensor = helper("tensor", Builder.tensor)
+        self.at_own_ip = helper("at_own_ip", Builder.at_own_ip)
+        self.read_tensor = helper("read_tensor", lambda tensor: value_of(tensor.value))
+        self.twice = helper("twice", lambda n: add(*[constant(n)] * 2))
+        self.region_of = helper("region_of", region_of)
+        self.level = helper("level", level)
+        self.collecting = helper("collecting", lambda n: (gc.collect(n % 3), constant(n))[1])
         self.enter_module(0)
 
     def _declare_once(self, name):
@@ -136,6 +189,15 @@ class World:
                 return self.scaled(self.build(inner), n)
             case ("read", n):
                 return self.constant(self.read(self.constant(n)))
+            case ("tensor", n):
+                tensor = self.tensor(self.builder, n)
+                if KEEPS_STALE_HANDLES:
+                    self.builder.emitted += [tensor.value, tensor.value.owner]
+                return tensor.value
+            case ("twice" | "region_of" | "collecting" as name, n):
+                return getattr(self, name)(n)
+            case ("level",):
+                return self.constant(self.level())
         return self.constant(expression)
 
     def sink(self, expression, ip=None):
@@ -170,6 +232,7 @@ class World:
             return
         op = value.owner
         del value
+        self.has_moved = True
         if kind == "erase":
             op.erase()
         elif kind == "detach":
@@ -183,7 +246,69 @@ class World:
             with ir.InsertionPoint(block := region()):
                 op.move_before(use()) if kind == "move" else (block.append(op), use())
 
+    def tag(self, n):
+        """Name a new op, as a hardware DSL does. No entry rests on it."""
+        op = use(self.constant(n))
+        before = self.invalidated()
+        op.attributes["test.name"] = ir.UnitAttr.get()
+        assert self.invalidated() == before
+
+    def invalidated(self):
+        stats = getattr(self.cached["constant"], "cache_stats", None)
+        return stats and stats().evictions["invalidated"]
+
+    def set_attribute(self, role, n):
+        """Change an op that an entry rests on, and ask for that entry again."""
+        new = ir.IntegerAttr.get(i32(), 77 + self.sinks)
+        if role == "around":
+            self.level()
+            ir.InsertionPoint.current.block.owner.attributes["test.level"] = new
+            return self.sink(("level",))
+        if role in ("argument", "wrapped"):
+            value = constant(n)
+            read = self.read if role == "argument" else lambda v: self.read_tensor(Tensor(v))
+            read(value)
+            value.owner.attributes["value"] = new
+            return self.sink(read(value))
+        name = "twice" if role == "used" else "region_of"
+        value = getattr(self, name)(10 + n)  # No other step asks for this, so nothing uses it.
+        op = value.owner.operation
+        spoiled = ir.Value(op.operands[0]).owner if role == "used" else held_by(op)
+        spoiled.attributes["value"] = new
+        again = getattr(self, name)(10 + n)
+        self._sink([again], {})
+        self.invalidate()
+
+    def build_at_own_ip(self, n, is_wrapped):
+        """The builder's insertion point is in a region, so its Values are good only there."""
+        with ir.InsertionPoint(region()):
+            self.builder.ip = ir.InsertionPoint(ir.Operation.create("test.end"))
+        result = self.at_own_ip(self.builder, n, is_wrapped)
+        self._sink([result.value if is_wrapped else result], {}, self.builder.ip)
+        self.builder.ip = None
+
+    def edit_another_module(self, kind, n):
+        """Cached calls read another module's Value, and then that module is edited or freed."""
+        other = ir.Module.create()
+        self.constant(n)
+        for number in (n, n + 1):
+            with ir.InsertionPoint(other.body):
+                value = constant(number)
+            self.sink(self.read(value))
+            self.sink(self.read_tensor(Tensor(value)))
+            before, op = self.invalidated(), value.owner
+            del value
+            if kind == "erase":
+                op.erase()
+            del op
+            if kind == "pass":
+                run_passes(other, "canonicalize")
+            elif kind == "free":
+                other = ir.Module.create()
+            assert self.invalidated() == before or self.has_moved
+
     def move_reference(self, n):
+        self.has_moved = True
         with ir.InsertionPoint(region()), ir.InsertionPoint(reference := use()):
             reference.move_before(self.constant(n).owner)
             self.sink(n)
@@ -205,6 +330,7 @@ class World:
         for handle, _, _ in reversed(self.frames):
             handle.__exit__(None, None, None)
         self.frames.clear()
+        self.builder.emitted.clear()
         computed = {}
         for module in self.modules:
             with module.context:
@@ -236,6 +362,8 @@ def evaluate(module, name, arguments, sinks):
         if op.name == "func.call":
             callee = ir.FlatSymbolRefAttr(op.attributes["callee"]).value
             return evaluate(module, callee, operands, sinks)[0]
+        if op.name == "test.holder":
+            return result_of(held_by(op), [])
         left, right = operands
         return {"arith.addi": left + right, "arith.muli": left * right}[op.name]
 
@@ -246,7 +374,10 @@ def evaluate(module, name, arguments, sinks):
 integers = st.integers(0, 3)
 numbers = integers | st.sampled_from([0.0, -0.0, 1.0])
 expressions = numbers | st.recursive(
-    integers | st.tuples(st.just("total"), st.lists(integers, max_size=2)),
+    integers
+    | st.tuples(st.just("total"), st.lists(integers, max_size=2))
+    | st.tuples(st.sampled_from(["tensor", "twice", "region_of", "collecting"]), integers)
+    | st.just(("level",)),
     lambda inner: (
         st.tuples(st.just("add"), inner, inner)
         | st.tuples(st.just("by_sign"), inner, st.booleans())
@@ -300,6 +431,10 @@ class Machine(RuleBasedStateMachine):
 
     sink, sink_2, sink_3 = (step("sink", expressions) for _ in range(3))
     edit, edit_2 = (step("edit", st.sampled_from(EDITS), integers) for _ in range(2))
+    tag = step("tag", integers)
+    set_attribute = step("set_attribute", st.sampled_from(ATTRIBUTE_ROLES), integers)
+    build_at_own_ip = step("build_at_own_ip", integers, st.booleans())
+    edit_another = step("edit_another_module", st.sampled_from(["erase", "pass", "free"]), integers)
     move_reference = step("move_reference", integers)
     sink_further_out = step("sink_further_out", numbers, integers)
     sink_type_and_symbol = step("sink_type_and_symbol", st.integers(1, 3))
@@ -338,19 +473,38 @@ class Machine(RuleBasedStateMachine):
         assert plain.finish() == computed
 
 
+SABOTAGE = {
+    "key": ("_keys.key", "float_token", float),
+    "invalidation": ("_scopes.edits", "_end_stale_entries", lambda *args: None),
+    "dependents": ("_scopes.attributes", "dependents_of", lambda ir, op: set()),
+    "other-modules": ("_scopes.edits", "contents_of", lambda ir, op: set()),
+    "placement": ("_call.admission", "check_placement", lambda *args: None),
+}
+
+
+def collect_at_random_moments():
+    """Set off the collector after a random number of allocations, again and again."""
+    choose = random.Random(0).randint
+    gc.callbacks.append(lambda phase, _: gc.set_threshold(choose(1, 400), choose(1, 3), 1))
+    gc.enable()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--sabotage", choices=["key", "invalidation"])
+    parser.add_argument("--sabotage", choices=SABOTAGE, help="take this rule out")
+    parser.add_argument("--collect", action="store_true", help="also collect at random moments")
     options = parser.parse_args()
-    if options.sabotage == "key":
-        ircache._keys.key.float_token = float
-    elif options.sabotage == "invalidation":
-        ircache._scopes.lifetimes._end_stale_entries = lambda context, reach: None
+    if options.sabotage:
+        module, name, stand_in = SABOTAGE[options.sabotage]
+        assert hasattr(sys.modules[f"ircache.{module}"], name)
+        setattr(sys.modules[f"ircache.{module}"], name, stand_in)
 
     gc.collect()
     gc.freeze()  # Makes each collection quick.
     gc.disable()  # They happen where the program says, so that runs can be compared.
+    if options.collect:
+        collect_at_random_moments()
     quick = settings(
         max_examples=21,
         stateful_step_count=60,

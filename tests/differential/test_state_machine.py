@@ -13,7 +13,13 @@ def test_random_programs_agree_with_no_cache_and_across_implementations():
     assert python(MACHINE, env={"IRCACHE_PURE_PYTHON": "1"}).stdout == here
 
 
-@pytest.mark.parametrize("part", ["key", "invalidation"])
+def test_random_programs_with_collections_at_random_moments():
+    assert int(python(MACHINE, "--collect", "--steps", 500).stdout.split()[0]) >= 500
+
+
+@pytest.mark.parametrize(
+    "part", ["key", "invalidation", "dependents", "other-modules", "placement"]
+)
 def test_it_notices_a_missing_rule(part):
     done = python(MACHINE, "--sabotage", part, check=False)
     crashed = done.returncode < 0

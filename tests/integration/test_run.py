@@ -121,7 +121,7 @@ def test_help_and_version(run):
     assert "--json" in run("run", "--help").stdout and "run" in run("--help").stdout
     pure = python("-m", "ircache", "--version", env={"IRCACHE_PURE_PYTHON": "1"})
     assert pure.stdout == f"ircache {ircache.__version__} (pure Python)\n"
-    assert ("C accelerator" in run("--version").stdout) == bool(ircache._base.speedups)
+    assert ("C accelerator" in run("--version").stdout) == bool(ircache._call.IS_ACCELERATED)
 
 
 LOOK_AROUND = """

@@ -67,7 +67,7 @@ def leave(cache, context, when):
         outer, ip = cached(1), ir.InsertionPoint(region())
         ip.__enter__()
         inner = cached(1)
-        found = is_interrupted(lambda: ip.__exit__(None, None, None), when, since="_left")
+        found = is_interrupted(lambda: ip.__exit__(None, None, None), when, since="left")
         assert cached(1) == outer != inner
         with ip:
             check_that_edits_are_heard(cached)
@@ -80,7 +80,7 @@ def free(cache, context, when):
         modules = [ir.Module.create()]
         cached(constant(1, ip=ir.InsertionPoint(modules[0].body)))
         assert cached.cache_info().currsize == 1
-        found = is_interrupted(modules.clear, when, since="_module_died")
+        found = is_interrupted(modules.clear, when, since="_end_module")
         assert cached.cache_info().currsize == 0
     return found, cached
 

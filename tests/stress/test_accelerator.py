@@ -1,15 +1,15 @@
 """What the C code must survive. These hold for the Python implementation too."""
 
-import copy
 import gc
 import sys
+import textwrap
 import weakref
 
 import pytest
-from support import Thing, Wrapped, constant, i32, ir
+from support import Thing, Wrapped, constant, i32, ir, python
 
 import ircache
-from ircache import lru_cache_ir, register_key, ttl_cache_ir
+from ircache import lru_cache_ir, register_key
 
 
 def test_no_reference_leaks_over_a_million_calls(module):
@@ -37,7 +37,7 @@ def test_no_reference_leaks_over_a_million_calls(module):
         return [sys.getrefcount(obj) for obj in watched], sys.getallocatedblocks()
 
     references, blocks = work(1000)
-    rounds = 112_000 if ircache._base.speedups else 8_000
+    rounds = 112_000 if ircache._call.IS_ACCELERATED else 8_000
     references_after, blocks_after = work(rounds)
     assert references_after == references and blocks_after - blocks < 500
     assert hits.cache_stats().hits > 7 * rounds and misses.cache_stats().evictions["size"] > 0
@@ -78,7 +78,7 @@ def test_no_reference_leaks_as_plain_scopes_open_and_close(module):
                 if n % 2:
                     told(thing)
         gc.collect()
-        watched = [thing, ip, module.context, plain._cache.stores, plain._cache.terms]
+        watched = [thing, ip, module.context, plain._cache.stores, plain._cache.metrics.counters]
         return [sys.getrefcount(obj) for obj in watched], sys.getallocatedblocks()
 
     references, blocks = work(1000)
@@ -88,21 +88,28 @@ def test_no_reference_leaks_as_plain_scopes_open_and_close(module):
     assert told.cache_stats().evictions == {"scope_closed": 3000}
 
 
-def test_a_scope_is_the_same_whichever_implementation_opens_and_closes_it(module):
-    def fields(scope):
-        names = [name for cls in type(scope).__mro__[:-1] for name in cls.__slots__]
-        return {name: copy.copy(getattr(scope, name)) for name in names if name not in shared}
+def test_a_builder_is_freed_when_its_insertion_point_was_entered_before_the_import():
+    source = """
+        import gc, importlib, sys, weakref
+        ir = importlib.import_module(sys.argv[1])
 
-    def life(cached):
-        with ip:
-            cached()
-            scope = ircache._scopes.scopes.points[id(ip)]
-            held = [getattr(scope, name) for name in shared]
-            opened = fields(scope) | {"tenants": len(scope.tenants)}
-        return held, opened, fields(scope), [getattr(scope, name) for name in shared]
+        with ir.Context(), ir.Location.unknown():
+            module = ir.Module.create()
+            with ir.InsertionPoint(module.body):
+                import ircache
 
-    shared, ip = ("context", "ip", "parent"), ir.InsertionPoint(module.body)
-    assert life(ttl_cache_ir(Thing)) == life(lru_cache_ir(Thing))
+                class Builder:
+                    @ircache.lru_cache_ir
+                    def width(self):
+                        return 32
+
+                builder = Builder()
+                builder.module = module
+                builder.width(), builder.width()
+            reference, builder = weakref.ref(builder), None
+            print(reference(), Builder.width.cache_info().hits)
+    """
+    assert python("-c", textwrap.dedent(source), ir.__name__).stdout == "None 1\n"
 
 
 def test_a_destructor_may_reopen_the_scope_that_is_closing(module):

@@ -174,22 +174,22 @@ def test_nor_a_call_for_which_the_binding_imports_a_dialect():
     assert script(IMPORTING + source) == "7"
 
 
-def test_a_fork_waits_for_a_change_to_end():
+def test_a_fork_waits_for_no_policy_and_the_child_caches():
     source = """
-        import cachetools, os, threading, time, ircache
-        inside = threading.Event()
-        def slow_size(result):
+        import cachetools, os, threading, ircache
+        inside, forked = threading.Event(), threading.Event()
+        def size(result):
             inside.set()
-            time.sleep(0.2)
-            return 1
-        cached = ircache.cached_ir(lambda: cachetools.LRUCache(9, getsizeof=slow_size))(abs)
+            return result != 1 or forked.wait()
+        cached = ircache.cached_ir(lambda: cachetools.LRUCache(9, getsizeof=size))(abs)
         threading.Thread(target=cached, args=(1,)).start()
         inside.wait()
         if (child := os.fork()) == 0:
-            os._exit(cached.cache_info().currsize)
+            os._exit(sum(map(cached, [2] * 3)) + 10 * cached.cache_info().currsize)
+        forked.set()
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     """
-    assert script(source) == "1"
+    assert script(source) == "16"
 
 
 def test_a_child_caches_in_a_context_that_another_thread_was_editing():

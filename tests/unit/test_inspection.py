@@ -75,7 +75,8 @@ def test_descriptions_are_short_and_run_no_repr(module, events):
         assert len(str(cached.cache_explain(*args))) < 500
         cached(*args)
     records = [*cached.cache_entries(), cached.cache_clear(), *events]
-    assert len(records) == 19 and all(len(repr(record)) < 400 for record in records)
+    assert cached.cache_stats().bypasses == {"unkeyable": 1}  # The list is over the budget.
+    assert len(records) == 17 and all(len(repr(record)) < 400 for record in records)
 
 
 def test_explain(module, cache):
@@ -247,13 +248,13 @@ def test_a_policy_that_calls_the_cache_is_survived():
 
 
 @pytest.mark.parametrize("is_warm", [False, True])
-def test_a_plain_cache_that_a_policy_calls_keeps_nothing(is_warm):
+def test_a_policy_runs_outside_the_lock_and_may_call_a_cache(is_warm):
     plain, other = lru_cache_ir(abs), lru_cache_ir(abs)
     sized = cached_ir(lambda: cachetools.LRUCache(9, getsizeof=plain))(abs)
     (plain if is_warm else other)(0)
     assert sized(-1) == 1
     stats = plain.cache_stats()
-    assert stats.bypasses == {"reentrant": 1} and stats.size == is_warm
+    assert not stats.bypasses and stats.size == is_warm + 1
 
 
 def test_events_at_exit():

@@ -60,16 +60,6 @@ def cold_warm_and_off(call):
         return [*results, call()]
 
 
-@contextlib.contextmanager
-def checking():
-    thread = ircache._base.local.thread
-    thread.checking += 1
-    try:
-        yield
-    finally:
-        thread.checking -= 1
-
-
 def parse(source=SOURCE):
     return ir.Module.parse(source, new_context())
 
@@ -367,7 +357,7 @@ def test_events_and_the_report_show_the_hits_and_the_time_saved(events):
 def test_check_mode_names_the_first_difference(stored, now, difference):
     cached = returning(name="impure")
     cached(7, stored)
-    with checking(), pytest.raises(ircache.CacheMismatch) as error:
+    with ircache.checking(), pytest.raises(ircache.CacheMismatch) as error:
         cached(7, now)
     assert all(part in str(error.value) for part in ("impure(7, ", __file__, difference))
     assert exactly(cached(7, now)) == exactly(stored)
@@ -377,7 +367,7 @@ def test_check_mode_names_the_line_of_a_module_that_differs():
     cached = returning()
     with new_context():
         cached(0, parse())
-        with checking(), pytest.raises(ircache.CacheMismatch, match=r"20 : i32.*21 : i32"):
+        with ircache.checking(), pytest.raises(ircache.CacheMismatch, match=r"20 : i32.*21 : i32"):
             cached(0, parse(SOURCE.replace("20", "21")))
 
 
@@ -393,7 +383,7 @@ def test_check_mode_raises_no_false_alarm():
         runs.append(1)
         return module, float("nan"), inner(1)
 
-    with checking():
+    with ircache.checking():
         for source in (SOURCE, SOURCE.replace("kernel.py", "moved.py"), resource, resource):
             pure(parse(source))
     assert counts(pure) == (2, 2, 0) and len(runs) == 4

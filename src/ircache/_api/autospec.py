@@ -6,16 +6,10 @@ would otherwise be `(*args, **kwargs)`.
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
-if sys.version_info >= (3, 14):
-    from annotationlib import Format
-
-    _signature = functools.partial(inspect.signature, annotation_format=Format.STRING)
-else:
-    _signature = inspect.signature
+from .._base import signature as signature_of
 
 
 class CallWithSignature:
@@ -32,7 +26,7 @@ class _BoundCall(functools.partial[Any]):
     @property
     def __signature__(self) -> inspect.Signature | None:
         (function,) = self.args
-        signature = _signature(function.__wrapped__)
+        signature = signature_of(function.__wrapped__)
         parameters = list(signature.parameters.values())
         # A mock of a method is never passed the instance.
         if parameters and parameters[0].name == "self":

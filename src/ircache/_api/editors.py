@@ -68,7 +68,12 @@ def mark_harmless(function: Callable[..., Any] | str) -> Callable[..., Any]:
         ValueError: No function has that name.
 
     Example:
-        >>> ircache.mark_harmless(my_dialect.count_ops)
+        >>> @ircache.mark_editor
+        ... def count_ops(module):
+        ...     return len(module.body.operations)
+        >>> harmless = ircache.mark_harmless(count_ops)
+        >>> any(name.endswith("count_ops") for name in ircache.editors())
+        False
     """
     resolved = _resolve(function)
     hooks.mark_harmless(resolved)

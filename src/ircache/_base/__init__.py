@@ -1,32 +1,53 @@
 """The lock and small containers, which know nothing else of ircache."""
 
-from .frames import caller
-from .lock import Guard, guard
-from .objects import CONTAINERS, contents, defines, has_native_state, pairs, slots_of, state_of
-from .table import Counters, Entry, Table, env_flag, speedups
-from .threads import Thread, advance, current_contexts, epoch, local, pop, push
+from .environment import IS_FREE_THREADED, env_flag
+from .frames import Origin, caller, file_and_line, origin
+from .lock import guard
+from .objects import (
+    CONTAINERS,
+    attributes_of,
+    cells,
+    contents,
+    defines,
+    has_native_state,
+    hides_dict,
+    items_of,
+    length_of,
+    pairs,
+    slots_of,
+    state_of,
+)
+from .signatures import signature
+from .table import Counters, Entry, Table
+from .threads import Thread, advance, all_threads, epoch, local
 
 __all__ = [
     "CONTAINERS",
+    "IS_FREE_THREADED",
     "Counters",
     "Entry",
-    "Guard",
+    "Origin",
     "Table",
     "Thread",
     "advance",
+    "all_threads",
+    "attributes_of",
     "caller",
+    "cells",
     "contents",
-    "current_contexts",
     "defines",
     "env_flag",
     "epoch",
+    "file_and_line",
     "guard",
     "has_native_state",
+    "hides_dict",
+    "items_of",
+    "length_of",
     "local",
+    "origin",
     "pairs",
-    "pop",
-    "push",
+    "signature",
     "slots_of",
-    "speedups",
     "state_of",
 ]

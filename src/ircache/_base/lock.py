@@ -1,50 +1,48 @@
 """The one lock, which guards every change to scopes and stores.
 
-The collector and destructors can call in at any allocation, also on the thread that holds the
-lock. Their changes wait for the one under way. Listeners and the freeing of entries wait until the
-lock is released.
+None of the user's code runs under it. The collector is paused while it is held, and listeners and
+the freeing of entries wait until it is released. A caller may hold any other lock, so the holder
+must wait for none. That rules out asking a binding for an op, which may import its dialect.
 
-They can also call in while their thread holds any other lock, so the holder of this one must wait
-for none. That rules out asking a binding for an op or a type, which may import its dialect.
-
-Ctrl-C can raise at the start of any function and after any call. So the guard is no context
-manager, and a change unlists a thing last, in a step without calls, and is safe to make again.
+Ctrl-C can raise at the start of any function and after any call, and a fork can copy the process
+at any step. So the guard is no context manager, and every change is safe to run again.
 """
 
 import functools
+import gc
 import os
 import sys
-import time
 from collections import deque
 from collections.abc import Callable
-from threading import RLock, get_ident
+from threading import Lock, get_ident
 from typing import ParamSpec, TypeAlias, TypeVar
 
+from .environment import IS_FREE_THREADED
 from .threads import advance
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Job: TypeAlias = Callable[[], object]
 
-_FORK_SECONDS = 0.5
-
 
 class Guard:
-    __slots__ = ("_forking", "_jobs", "_lock", "_process", "holder", "overdue")
+    """Runs functions under the lock, and what they defer after it."""
 
     def __init__(self) -> None:
-        self._jobs: list[Job] = []
-        self.overdue: deque[Job] = deque()  # Changes that came in the middle of another.
-        self._renew()
-
-    def _renew(self) -> None:
-        self._lock = RLock()
-        self.holder: int | None = None  # The thread that is in the middle of a change.
-        self._process = os.getpid()
-        self._forking: set[int] = set()
+        self._lock = Lock()
+        self._holder: int | None = None
+        self._jobs: deque[Job] = deque()
+        # The thread of each call that holds the lock or waits for it.
+        self._callers: dict[int, int] = {}
+        self._has_paused_collector = False
+        # The process of each thread that is in the middle of a fork.
+        self._forks: dict[int, int] = {}
+        # Changes that have not run to their end. No call may hit while there is one.
+        self.pending: deque[Job] = deque()
 
     def is_held(self) -> bool:
-        return self.holder == get_ident()
+        """Whether this thread holds the lock, as it may when a signal handler calls in."""
+        return self._holder == get_ident()
 
     def locked(self, function: Callable[P, T]) -> Callable[P, T]:
         """Make `function` run under the lock."""
@@ -52,53 +50,77 @@ class Guard:
         @functools.wraps(function)
         def run(*args: P.args, **kwargs: P.kwargs) -> T:
             thread = get_ident()
-            if self.holder == thread:
+            if self._holder == thread:
                 return function(*args, **kwargs)
-            if sys.is_finalizing() or (self._forking and os.getpid() != self._process):
-                self._renew()  # A holder would be a daemon thread, or left in the parent.
-            jobs: list[Job] = []
+            if sys.is_finalizing() or (self._forks and self._is_new_child()):
+                self._forget_other_threads()
+            jobs: deque[Job] = deque()
+            call = id(jobs)
+            self._callers[call] = thread
             try:
-                with self._lock:
-                    self.holder, self._jobs = thread, jobs
+                if gc.isenabled():
                     try:
-                        if self._forking:
-                            self._wait_for_forks()
+                        gc.disable()
+                    finally:
+                        self._has_paused_collector = True
+                with self._lock:
+                    self._holder, self._jobs = thread, jobs
+                    try:
                         return function(*args, **kwargs)
                     finally:
                         try:
-                            while self.overdue:
-                                self._catch_up()
+                            while self.pending:
+                                self._make_next_change()
                         finally:
-                            self.holder = None
+                            self._holder = None
             finally:
+                del self._callers[call]
                 try:
-                    for job in jobs:
-                        job()
+                    if self._has_paused_collector and not self._callers:
+                        self._has_paused_collector = False
+                        gc.enable()
                 finally:
-                    jobs.clear()
+                    try:
+                        while jobs:
+                            jobs.popleft()()
+                    finally:
+                        if jobs:
+                            _run_the_rest(jobs)
 
         return run
 
+    def atomic(self, function: Callable[P, T]) -> Callable[P, T]:
+        """Lock a function that needs no lock where there is a GIL."""
+        return self.locked(function) if IS_FREE_THREADED else function
+
     def exclusive(self, function: Callable[P, None]) -> Callable[P, None]:
-        """Make `function` run under the lock, to its end, and never inside another change."""
-        complete = self.locked(_complete)
+        """Make `function` a change: it runs under the lock, to its end, and inside no other."""
+
+        @self.locked
+        @functools.wraps(function)
+        def enqueue(*args: P.args, **kwargs: P.kwargs) -> None:
+            advance()
+            self.pending.append(functools.partial(function, *args, **kwargs))
 
         @functools.wraps(function)
         def run(*args: P.args, **kwargs: P.kwargs) -> None:
-            change = functools.partial(function, *args, **kwargs)
-            if self.is_held():
-                self.overdue.append(change)
-                advance()  # No call may hit until it is made.
-            else:
-                complete(change)
+            try:
+                enqueue(*args, **kwargs)
+            except BaseException:
+                enqueue(*args, **kwargs)  # The IR that it ends entries for may be gone already.
+                raise
 
         return run
 
-    def _catch_up(self) -> None:
-        try:
-            _complete(self.overdue[0])
-        finally:
-            self.release_later(self.overdue.popleft())
+    def _make_next_change(self) -> None:
+        change = self.pending[0]
+        change()
+        self.release_later(change)
+        self.pending.popleft()
+
+    def finish_pending(self) -> None:
+        """Run the changes that an exception or a fork cut short."""
+        self.locked(advance)()
 
     def defer(self, job: Job) -> None:
         """Run `job` once this thread, which holds the lock, has released it."""
@@ -109,32 +131,39 @@ class Guard:
         self._jobs.append([obj].clear)
 
     def before_fork(self) -> None:
-        """Hold other threads' changes back, so that the child inherits no half of one."""
-        self.locked(lambda: self._forking.add(get_ident()))()
+        self._forks[get_ident()] = os.getpid()
 
     def after_fork_in_parent(self) -> None:
-        self._forking.discard(get_ident())
+        self._forks.pop(get_ident(), None)
 
     def after_fork_in_child(self) -> None:
-        self._process = os.getpid()
-        self._forking.clear()
-        if not self.is_held():
-            self._renew()
+        if self._is_new_child():
+            self._forget_other_threads()
+        self.finish_pending()
 
-    def _wait_for_forks(self) -> None:
-        """Not for ever: a fork takes the import lock and others, which this thread may hold."""
-        mine, deadline = {get_ident()}, time.monotonic() + _FORK_SECONDS
-        while self._forking - mine and time.monotonic() < deadline:
-            time.sleep(0.001)
-        self._forking &= mine
+    def _is_new_child(self) -> bool:
+        """Another library's fork handler may call in before `after_fork_in_child` has run."""
+        return any(process != os.getpid() for process in self._forks.copy().values())
+
+    def _forget_other_threads(self) -> None:
+        """They were left in the parent, or are daemons that will never run again."""
+        self._forks.clear()
+        me = get_ident()
+        for call, thread in self._callers.copy().items():
+            if thread != me:
+                self._callers.pop(call, None)
+        if self._holder != me:
+            self._lock, self._holder = Lock(), None
 
 
-def _complete(change: Job) -> None:
+def _run_the_rest(jobs: deque[Job]) -> None:
+    """A job may hold handles that must be released now, so one that raises stops no other."""
     try:
-        change()
-    except BaseException:
-        change()  # The IR that it ends entries for may be gone already.
-        raise
+        while jobs:
+            jobs.popleft()()
+    finally:
+        if jobs:
+            _run_the_rest(jobs)
 
 
 guard = Guard()

@@ -1,111 +1,111 @@
-"""The structures on the hot path. `_c/table.c` has a twin of each, used where it was built."""
+"""Entries, the table that holds them, and counters.
 
-import os
+The accelerator has a class with the same interface for each, in `_c/table.c`.
+"""
+
 import time
 from collections import OrderedDict
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import Any
 
-ScopeKind = Any
-
-
-def env_flag(name: str) -> bool:
-    return os.environ.get(name, "").strip().lower() not in ("", "0", "false", "no", "off")
-
-
-def _load_speedups() -> ModuleType | None:
-    if env_flag("IRCACHE_PURE_PYTHON"):
-        return None
-    try:
-        return __import__("_speedups", globals(), level=2)
-    except ImportError:
-        return None
-
-
-speedups = _load_speedups()
+from .frames import Origin
+from .lock import guard
 
 
 class Counters:
-    """The counts that the hot path touches. Under the GIL, `+=` on a slot cannot be split."""
+    """The counts that the accelerator adds to."""
 
-    __slots__ = ("body_seconds", "closed_evictions", "hits", "misses", "size_evictions")
+    __slots__ = ("body_seconds", "hits", "misses", "overhead_seconds", "size_evictions")
 
     def __init__(self) -> None:
-        self.hits = self.misses = self.size_evictions = self.closed_evictions = 0
-        self.body_seconds = 0.0
+        self.hits = self.misses = self.size_evictions = 0
+        self.body_seconds = self.overhead_seconds = 0.0
 
 
 class Entry:
-    """A key, as `_keys` makes it, and its result. Entries compare by identity."""
+    """A key's tokens and objects, and its result. Entries compare by identity."""
 
-    __slots__ = ("born", "hits", "objects", "result", "tokens")
+    __slots__ = ("born", "hits", "objects", "origin", "result", "serial", "tokens")
 
-    def __init__(self, tokens: tuple[Any, ...], objects: tuple[Any, ...], result: Any) -> None:
+    def __init__(
+        self, tokens: tuple[Any, ...], objects: tuple[Any, ...], result: Any, origin: Origin
+    ) -> None:
         self.tokens = tokens
         self.objects = objects
         self.result = result
-        self.hits = 0
+        self.origin = origin
+        self.hits = self.serial = 0
         self.born = time.perf_counter()
 
 
 class Table:
-    """Entries by their tokens, and in order of use. No method runs a user's code.
+    """Entries by their tokens, and in order of use. No method runs the user's code.
 
-    It holds `terms` and `scope` for `Store`, so that the accelerator's is made without Python.
+    `add`, `remove` and `clear` need the guard.
     """
 
-    __slots__ = ("by_tokens", "closed", "keyed_on_ir", "order", "scope", "terms")
+    __slots__ = ("_by_tokens", "_order", "additions", "closed", "may_hold_foreign_ir")
 
-    def __init__(self, terms: Any, scope: ScopeKind) -> None:
-        self.terms = terms
-        self.scope = scope
-        self.by_tokens: dict[tuple[Any, ...], tuple[Entry, ...]] = {}
-        self.order: OrderedDict[Entry, None] = OrderedDict()
+    def __init__(self) -> None:
+        self._by_tokens: dict[tuple[Any, ...], tuple[Entry, ...]] = {}
+        self._order: OrderedDict[Entry, None] = OrderedDict()
+        # A closed table takes no more entries.
         self.closed = False
-        self.keyed_on_ir = False
+        # Set once an entry has held IR that its body did not build, such as an argument.
+        self.may_hold_foreign_ir = False
+        # How many entries have ever been added. Each has its number as its `serial`.
+        self.additions = 0
 
     def __len__(self) -> int:
-        return len(self.order)
+        return len(self._order)
 
     def candidates(self, tokens: tuple[Any, ...]) -> tuple[Entry, ...]:
-        return self.by_tokens.get(tokens, ())
+        """The entries that have these tokens."""
+        return self._by_tokens.get(tokens, ())
 
+    @guard.atomic
     def entries(self) -> list[Entry]:
         """All entries, the least recently used first."""
-        return list(self.order)
+        return list(self._order)
+
+    @guard.locked
+    def added_since(self, serial: int) -> list[Entry]:
+        """The entries from this serial number on. Those used before them are not visited."""
+        newer = (entry for entry in reversed(self._order) if entry.serial >= serial)
+        return list(islice(newer, self.additions - serial))
 
     def oldest(self) -> Entry | None:
-        for entry in self.order:  # Unlike `next(iter())`, no other thread can come between.
+        for entry in self._order:  # With `next(iter())`, another thread could come between.
             return entry
         return None
 
-    def touch(self, entry: Entry) -> bool:
-        """Mark `entry` as just used, if it is still here."""
+    @guard.atomic
+    def use(self, entry: Entry) -> bool:
+        """Count a hit on `entry` and make it the newest, if it is still here."""
         try:
-            self.order.move_to_end(entry)
+            self._order.move_to_end(entry)
         except KeyError:
             return False
+        entry.hits += 1
         return True
 
     def add(self, entry: Entry) -> None:
-        self.by_tokens[entry.tokens] = (entry, *self.candidates(entry.tokens))
-        self.order[entry] = None
+        entry.serial = self.additions
+        self.additions += 1
+        self._by_tokens[entry.tokens] = (entry, *self.candidates(entry.tokens))
+        self._order[entry] = None
 
     def remove(self, entry: Entry) -> bool:
         """Take `entry` out, if it is still here."""
-        if entry not in self.order:
+        if entry not in self._order:
             return False
-        del self.order[entry]
-        others = self.by_tokens.pop(entry.tokens, ())
+        del self._order[entry]
+        others = self._by_tokens.pop(entry.tokens, ())
         if len(others) > 1:
-            self.by_tokens[entry.tokens] = tuple(other for other in others if other is not entry)
+            self._by_tokens[entry.tokens] = tuple(other for other in others if other is not entry)
         return True
 
     def clear(self) -> list[Entry]:
         """Take out and return all entries."""
-        order, self.order, self.by_tokens = self.order, OrderedDict(), {}
+        order, self._order, self._by_tokens = self._order, OrderedDict(), {}
         return list(order)
-
-
-if speedups and not TYPE_CHECKING:
-    Counters, Entry, Table = speedups.Counters, speedups.Entry, speedups.Table

@@ -1,31 +1,31 @@
 /* The base class of a decorated function: the common cases of `Cache.call`. */
 #include "speedups.h"
 
-/* Where one thread's calls go, until the epoch is replaced. */
+/* ircache's own time is measured on one call in this many. A longer sample was interrupted. */
+enum { SAMPLE_EVERY = 64 };
+static const double LONGEST_SAMPLE = 20e-6;
+
+/* What `Cache.stable_scope` gave. It holds for one thread, until the epoch is replaced. */
 typedef struct {
     PyObject *when;
     unsigned long thread;
-    PyObject *scopes; /* A `Place` of _cache.py. */
-    Room room;
-} Place;
-
-/* That of every function with the default `scope=` and `ir=`, so that it is found once. */
-static Place usual_place;
+    PyObject *call_scope;
+    Table *table;
+    ScopeTraits traits;
+} Scope;
 
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     PyObject *cache;
-    /* Set by attach(). Without it, every call goes to Python. */
-    PyObject *function, *stores, *terms;
+    /* `attach` sets the rest. Without it, every call goes to Python. */
+    PyObject *function;
     Counters *counters;
     KeyOptions options;
-    Py_ssize_t maxsize; /* Negative for no bound. */
-    int can_evict;      /* False where evictions must be reported. */
-    int is_usual;
-    /* The last site. */
-    Place place;
-    Table *table;
+    Py_ssize_t maxsize; /* It is negative for no bound. */
+    int can_evict;      /* It is false where evictions must be reported. */
+    Scope scope;
+    unsigned calls;
 } Callable;
 
 typedef struct {
@@ -53,86 +53,42 @@ done:
     return result;
 }
 
-static inline bool is_current(const Place *place) {
-    return place->when == PyList_GET_ITEM(epoch, 0) && place->thread == PyThread_get_thread_ident();
+static inline bool is_current(const Scope *scope) {
+    return scope->when == PyList_GET_ITEM(shared.epoch, 0) &&
+           scope->thread == PyThread_get_thread_ident();
 }
 
-static void release_place(Place place) {
-    Py_XDECREF(place.when);
-    Py_XDECREF(place.scopes);
+static Scope copy_scope(Scope scope) {
+    Py_INCREF(scope.when);
+    Py_INCREF(scope.call_scope);
+    Py_INCREF(scope.table);
+    return scope;
 }
 
-static Place copy_place(Place place) {
-    Py_INCREF(place.when);
-    Py_INCREF(place.scopes);
-    return place;
+static void release_scope(Scope scope) {
+    Py_XDECREF(scope.when);
+    Py_XDECREF(scope.call_scope);
+    Py_XDECREF(scope.table);
 }
 
-/* Sets the place's scopes, which the caller then owns, and its room. */
-static int ask_for_place(Callable *self, Place *place) {
-    PyObject *found = PyObject_CallMethodNoArgs(self->cache, names.stable_place), *context;
-    int holds_values, status = !found ? ERROR : found != Py_None;
+static int find_scope(Callable *self) {
+    Scope new = {Py_NewRef(PyList_GET_ITEM(shared.epoch, 0)), PyThread_get_thread_ident()};
+    PyObject *found = PyObject_CallMethodNoArgs(self->cache, names.stable_scope), *context;
+    int status = !found ? ERROR : found != Py_None;
     if (status == YES &&
-        !PyArg_ParseTuple(found, "O!Op", &PyTuple_Type, &place->scopes, &context, &holds_values)) {
+        !PyArg_ParseTuple(found, "OO!Opp", &new.call_scope, &TableType, &new.table, &context,
+                          &new.traits.holds_values, &new.traits.is_entered)) {
         status = ERROR;
     }
     if (status == YES) {
-        Py_INCREF(place->scopes);
-        place->room = (Room){context, holds_values};
+        new.traits.context = context;
+        Scope old = self->scope;
+        self->scope = copy_scope(new);
+        release_scope(old);
     }
+    Py_DECREF(new.when);
     Py_XDECREF(found);
-    return status;
-}
-
-/* The same without Python, inside a `with InsertionPoint`. */
-static int find_usual_place(Place *place) {
-    PyObject *point;
-    int status = find_point(&point);
-    if (status != YES) return status;
-    place->room = (Room){SLOT(point, SCOPE_CONTEXT), true};
-    PyObject *frees = Py_NewRef(SLOT(point, SCOPE_FREES));
-    place->scopes = PyTuple_Pack(3, point, point, frees);
-    Py_DECREF(frees);
-    Py_DECREF(point);
-    return place->scopes ? YES : ERROR;
-}
-
-/* On YES, the caller owns `place`. */
-static int find_place(Callable *self, Place *place) {
-    if (self->is_usual && is_current(&usual_place)) {
-        int status = is_outside_guard();
-        if (status == YES) *place = copy_place(usual_place);
-        return status;
-    }
-    *place = (Place){Py_NewRef(PyList_GET_ITEM(epoch, 0)), PyThread_get_thread_ident()};
-    int status = self->is_usual ? find_usual_place(place) : NO;
-    if (status == NO) status = ask_for_place(self, place);
-    if (status != YES) {
-        Py_DECREF(place->when);
-    } else if (self->is_usual) {
-        Place old = usual_place;
-        usual_place = copy_place(*place);
-        release_place(old);
-    }
-    return status;
-}
-
-static int find_site(Callable *self) {
-    Place place;
-    int status = find_place(self, &place);
-    if (status != YES) return status;
-    PyObject *store = open_store(self->stores, self->terms, PyTuple_GET_ITEM(place.scopes, 1));
-    if (!store) {
-        release_place(place);
-        return ERROR;
-    }
-    Place old_place = self->place;
-    Table *old_table = self->table;
-    self->place = place;
-    self->table = (Table *)store;
-    release_place(old_place);
-    Py_XDECREF(old_table);
-    return is_current(&self->place);
+    return status == YES ? is_current(&self->scope) : status;
 }
 
 static inline int build_key(Callable *self, Key *key, Call call) {
@@ -143,9 +99,7 @@ static inline int build_key(Callable *self, Key *key, Call call) {
 /* What is known of a miss before its body runs. */
 typedef struct {
     Entry *entry;
-    PyObject *scopes;
-    Table *table;
-    Room room;
+    Scope scope;
     bool can_change, holds_ir;
 } Miss;
 
@@ -154,8 +108,7 @@ static int use_entry(Callable *self, Key *key, Entry *entry, PyObject **result) 
     int status = key_has_objects_of(key, entry);
     if (status == YES && !entry->table) status = NO; /* It left during the comparison. */
     if (status == YES) {
-        table_touch(entry->table, entry);
-        entry->hits++;
+        table_use(entry->table, entry);
         self->counters->hits++;
         *result = Py_NewRef(entry->result);
     }
@@ -164,32 +117,29 @@ static int use_entry(Callable *self, Key *key, Entry *entry, PyObject **result) 
 }
 
 static int prepare_miss(Callable *self, Key *key, Miss *miss) {
-    *miss = (Miss){NULL, self->place.scopes, self->table, self->place.room, key->can_change, false};
-    Py_INCREF(miss->scopes);
-    Py_INCREF(miss->table);
-    int status = self->can_evict ? key_fits(key, miss->room, &miss->holds_ir) : NO;
+    *miss = (Miss){NULL, copy_scope(self->scope), key->can_change, false};
+    bool is_common = self->can_evict && !key->has_own_equality;
+    int status = is_common ? admit_key(key, miss->scope.traits, &miss->holds_ir) : NO;
     if (status == YES && !(miss->entry = key_to_entry(key))) status = ERROR;
-    if (status != YES) {
-        Py_DECREF(miss->scopes);
-        Py_DECREF(miss->table);
-    }
+    if (status != YES) release_scope(miss->scope);
     return status;
 }
 
-/* On YES, sets `result` for a hit, or else `miss`. Not inlined, so that the key's stack space is
- * free again before the body runs. */
-static Py_NO_INLINE int look_up(Callable *self, Call call, PyObject **result, Miss *miss) {
+/* On YES, this sets `result` for a hit, or else `miss`. On NO, it may set `hashes`. It is not
+ * inlined, so that the key's stack space is free again before the body runs. */
+static Py_NO_INLINE int look_up(Callable *self, Call call, PyObject **result, Miss *miss,
+                                PyObject **hashes) {
     Key key;
     int status = build_key(self, &key, call);
-    /* After the key, whose making may have run Python code. */
-    if (status == YES && !is_current(&self->place)) status = find_site(self);
+    if (status == YES) status = is_current(&self->scope); /* Keying may have run Python code. */
     if (status == YES) {
-        Entry *entry = table_bucket(self->table, key.hash);
+        Entry *entry = table_first(self->scope.table, key.hash);
         while (entry && (status = key_has_tokens_of(&key, entry)) == NO) entry = entry->chain;
         if (status != ERROR) {
             status = entry ? use_entry(self, &key, entry, result) : prepare_miss(self, &key, miss);
         }
     }
+    if (status == NO && key.has_own_equality && !(*hashes = key_own_hashes(&key))) status = ERROR;
     key_release(&key);
     return status;
 }
@@ -204,23 +154,29 @@ static Py_NO_INLINE int is_unchanged(Callable *self, Call call, Entry *entry) {
 }
 
 static bool has_rival(Table *table, Entry *entry) {
-    Entry *other = table_bucket(table, entry->hash);
+    Entry *other = table_first(table, entry->hash);
     while (other && other->hash != entry->hash) other = other->chain;
     return other != NULL;
 }
 
-static int keep(Callable *self, Call call, Miss *miss) {
-    Table *table = miss->table;
+static int keep(Callable *self, Call call, Miss *miss, PyObject *visits) {
+    Table *table = miss->scope.table;
     Entry *entry = miss->entry;
-    /* After an edit, the arguments may be stale and must not be touched. */
-    int status = table->closed ? NO : result_fits(entry->result, miss->room, miss->can_change);
+    /* Any other visit means that the body has built elsewhere, or has edited IR. */
+    bool has_built = PyDict_GET_SIZE(visits) == 1 && PyDict_Contains(visits, shared.here) == 1;
+    if (table->closed || PyDict_GET_SIZE(visits) > has_built) return NO;
+    int status = admit_result(entry->result, miss->scope.traits, miss->can_change, has_built);
     if (status == YES && miss->can_change) status = is_unchanged(self, call, entry);
-    if (status == YES) status = is_outside_guard();
     if (status != YES) return status;
+    PyFrameObject *caller = PyEval_GetFrame();
+    if (caller) {
+        entry->origin_code = (PyObject *)PyFrame_GetCode(caller);
+        entry->origin_offset = PyFrame_GetLasti(caller);
+    }
 
     if (table->closed || PyList_GET_SIZE(shared.listeners) || has_rival(table, entry)) return NO;
     if (table_add(table, entry) == ERROR) return ERROR;
-    table->keyed_on_ir |= miss->holds_ir;
+    table->may_hold_foreign_ir |= miss->holds_ir;
     self->counters->misses++;
     if (self->maxsize >= 0 && table->size > self->maxsize) {
         self->counters->size_evictions++;
@@ -229,42 +185,88 @@ static int keep(Callable *self, Call call, Miss *miss) {
     return YES;
 }
 
-static PyObject *run_miss(Callable *self, Call call, Miss *miss) {
+/* This adds the time that is not ircache's, or that Python counts itself, to `excluded`. */
+static PyObject *run_miss(Callable *self, Call call, Miss *miss, PyObject *visited,
+                          double *excluded) {
     Entry *entry = miss->entry;
-    double start = now();
-    PyObject *result = PyObject_Vectorcall(self->function, call.args, call.nargsf, call.kwnames);
-    entry->born = now();
-    entry->result = Py_XNewRef(result);
-    self->counters->body_seconds += entry->born - start;
-
-    int status = result ? keep(self, call, miss) : ERROR;
+    PyObject *visits = PyDict_New(), *result = NULL;
+    Py_ssize_t depth = PyList_GET_SIZE(visited);
+    if (visits && PyList_Append(visited, visits) == 0) {
+        double start = now();
+        result = PyObject_Vectorcall(self->function, call.args, call.nargsf, call.kwnames);
+        entry->born = now();
+        entry->result = Py_XNewRef(result);
+        self->counters->body_seconds += *excluded = entry->born - start;
+        while (PyList_GET_SIZE(visited) > depth) Py_DECREF(list_take(visited, depth));
+    }
+    int status = result ? keep(self, call, miss, visits) : ERROR;
     if (status == ERROR) self->counters->misses++;
     if (status == NO) {
-        PyObject *stack[6] = {self->cache, miss->scopes, (PyObject *)miss->table, (PyObject *)entry};
+        double start = now();
+        PyObject *stack[6] = {self->cache, miss->scope.call_scope, (PyObject *)entry, visits};
         PyObject *finished = ask_python(names.finish, stack, 6, call);
         status = finished ? YES : ERROR;
         Py_XDECREF(finished);
+        *excluded += now() - start;
     }
     if (status == ERROR) Py_CLEAR(result);
+    Py_XDECREF(visits);
     Py_DECREF(entry);
-    Py_DECREF(miss->table);
-    Py_DECREF(miss->scopes);
+    release_scope(miss->scope);
     return result;
+}
+
+/* On YES, this sets `result`. */
+static int serve(Callable *self, Call call, PyObject **result, PyObject **hashes,
+                 double *excluded) {
+    Miss miss;
+    int status = look_up(self, call, result, &miss, hashes);
+    if (status != YES || *result) return status;
+    ThreadLists thread;
+    status = get_thread_lists(&thread);
+    if (status == YES && !PyList_GET_SIZE(thread.interceptors)) {
+        return (*result = run_miss(self, call, &miss, thread.visited, excluded)) ? YES : ERROR;
+    }
+    Py_DECREF(miss.entry);
+    release_scope(miss.scope);
+    return status == ERROR ? ERROR : NO;
+}
+
+/* Finding the current scope would open it, which a call that names its own must not do. */
+static int may_choose_scope(Call call) {
+    Py_ssize_t count = PyVectorcall_NARGS(call.nargsf);
+    count += call.kwnames ? PyTuple_GET_SIZE(call.kwnames) : 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Plan *plan = plan_for(call.args[i]);
+        if (!plan) return give_up() == ERROR ? ERROR : YES;
+        if (plan->role == CONTEXT || plan->role == IR_PART) return YES;
+    }
+    return NO;
 }
 
 static PyObject *Callable_call(Callable *self, PyObject *const *args, size_t nargsf,
                                PyObject *kwnames) {
     Call call = {args, nargsf, kwnames};
     if (!self->cache) return PyErr_Format(PyExc_TypeError, "this function has no cache");
-    if (self->function && !PyList_GET_SIZE(shared.listeners)) {
-        PyObject *result = NULL;
-        Miss miss;
-        int status = look_up(self, call, &result, &miss);
-        if (status == ERROR || result) return result;
-        if (status == YES) return run_miss(self, call, &miss);
+    PyObject *result = NULL, *hashes = NULL;
+    int status = self->function && !PyList_GET_SIZE(shared.listeners);
+    if (status == YES && !is_current(&self->scope)) {
+        status = may_choose_scope(call);
+        status = status == NO ? find_scope(self) : status == YES ? NO : ERROR;
     }
-    PyObject *stack[3] = {self->cache};
-    return ask_python(names.call, stack, 3, call);
+    if (status == YES) {
+        double excluded = 0, start = ++self->calls % SAMPLE_EVERY ? 0 : now();
+        status = serve(self, call, &result, &hashes, &excluded);
+        if (start) {
+            double sample = Py_MIN(now() - start - excluded, LONGEST_SAMPLE);
+            self->counters->overhead_seconds += SAMPLE_EVERY * sample;
+        }
+    }
+    if (status != NO) return result;
+    PyObject *stack[4] = {self->cache, hashes};
+    result = ask_python(hashes ? names.resume : names.call, stack, hashes ? 4 : 3, call);
+    Py_XDECREF(hashes);
+    return result;
 }
 
 PyObject *bind_method(PyObject *self, PyObject *instance, PyObject *owner) {
@@ -281,20 +283,16 @@ static int Callable_traverse(Callable *self, visitproc visit, void *arg) {
     Py_VISIT(self->cache);
     Py_VISIT(self->function);
     Py_VISIT(self->options.ignored_names);
-    Py_VISIT(self->stores);
-    Py_VISIT(self->terms);
-    Py_VISIT(self->place.scopes);
-    Py_VISIT(self->table);
+    Py_VISIT(self->scope.call_scope);
+    Py_VISIT(self->scope.table);
     return 0;
 }
 
 static int Callable_clear(Callable *self) {
     Py_CLEAR(self->function);
-    Py_CLEAR(self->place.when);
-    Py_CLEAR(self->place.scopes);
-    Py_CLEAR(self->table);
-    Py_CLEAR(self->stores);
-    Py_CLEAR(self->terms);
+    Py_CLEAR(self->scope.when);
+    Py_CLEAR(self->scope.call_scope);
+    Py_CLEAR(self->scope.table);
     Py_CLEAR(self->cache);
     Py_CLEAR(self->counters);
     Py_CLEAR(self->options.ignored_names);
@@ -322,33 +320,30 @@ PyTypeObject CallableType = {
     .tp_members = (PyMemberDef[]){{"_cache", T_OBJECT_EX, offsetof(Callable, cache)}, {NULL}},
 };
 
-PyObject *callable_adopt(PyObject *module, PyObject *args) {
+PyObject *adopt(PyObject *module, PyObject *args) {
     PyTypeObject *subclass;
     if (!PyArg_ParseTuple(args, "O!", &PyType_Type, &subclass)) return NULL;
     subclass->tp_flags |= METHOD_FLAGS; /* A class statement does not pass these on. */
     Py_RETURN_NONE;
 }
 
-PyObject *callable_attach(PyObject *module, PyObject *args) {
-    Callable *self;
-    PyObject *function, *counters, *stores, *terms, *ignored_names;
-    unsigned long long ignored_positions;
-    Py_ssize_t maxsize, long_text;
-    int typed, can_evict, is_usual;
-    if (!PyArg_ParseTuple(args, "O!OO!OO!O!Knnppp", &CallableType, &self, &function, &CountersType,
-                          &counters, &stores, &PyTuple_Type, &terms, &PyTuple_Type, &ignored_names,
-                          &ignored_positions, &maxsize, &long_text, &typed, &can_evict,
-                          &is_usual)) {
+PyObject *attach(PyObject *module, PyObject *args, PyObject *kwargs) {
+    static char *keywords[] = {"", "function", "counters", "ignored_names", "ignored_positions",
+                               "maxsize", "long_text", "typed", "can_evict", NULL};
+    Callable *self, given;
+    if (!PyArg_ParseTupleAndKeywords(
+            args, kwargs, "O!$OO!O!Knnpp", keywords, &CallableType, &self, &given.function,
+            &CountersType, &given.counters, &PyTuple_Type, &given.options.ignored_names,
+            &given.options.ignored_positions, &given.maxsize, &given.options.long_text,
+            &given.options.typed, &given.can_evict)) {
         return NULL;
     }
     if (self->function) return PyErr_Format(PyExc_TypeError, "this function is attached already");
-    self->function = Py_NewRef(function);
-    self->stores = Py_NewRef(stores);
-    self->terms = Py_NewRef(terms);
-    self->counters = (Counters *)Py_NewRef(counters);
-    self->options = (KeyOptions){Py_NewRef(ignored_names), ignored_positions, long_text, typed};
-    self->maxsize = maxsize;
-    self->can_evict = can_evict;
-    self->is_usual = is_usual;
+    self->function = Py_NewRef(given.function);
+    self->counters = (Counters *)Py_NewRef(given.counters);
+    self->options = given.options;
+    Py_INCREF(self->options.ignored_names);
+    self->maxsize = given.maxsize;
+    self->can_evict = given.can_evict;
     Py_RETURN_NONE;
 }

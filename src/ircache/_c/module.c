@@ -1,78 +1,74 @@
-/* The module, and what Python lends it. */
+/* The module, and what Python hands to it. */
 #include "speedups.h"
 
-PyObject *epoch;
-Names names;
 Shared shared;
-Py_ssize_t slot_offsets[SLOT_COUNT];
+Names names;
 
-static int find_slots(PyObject *lent) {
-    static const char *const paths[SLOT_COUNT][2] = {
-        [BINDING_CONTEXT] = {"Binding", "Context"},
-        [BINDING_INSERTION_POINT] = {"Binding", "InsertionPoint"},
-        [CONTEXT_POINTS] = {"ContextScope", "points"},
-        [GUARD_HOLDER] = {"Guard", "holder"},
-        [POINT_ANCHORED] = {"PointScope", "anchored"},
-        [POINT_IP] = {"PointScope", "ip"},
-        [POINT_IS_LOOSE] = {"PointScope", "is_loose"},
-        [POINT_MODULES] = {"PointScope", "_modules"},
-        [POINT_PARENT] = {"PointScope", "parent"},
-        [SCOPE_CLOSED] = {"Scope", "closed"},
-        [SCOPE_CONTEXT] = {"Scope", "context"},
-        [SCOPE_FREES] = {"Scope", "frees"},
-        [SCOPE_TENANTS] = {"Scope", "tenants"},
-        [STORES_BY_SCOPE] = {"Stores", "by_scope"},
-        [STORES_REFERENCE] = {"Stores", "reference"},
-        [THREAD_DISABLED] = {"Thread", "disabled"},
-        [THREAD_EDITING] = {"Thread", "editing"},
-        [THREAD_FRAMES] = {"Thread", "frames"},
-    };
-    for (int i = 0; i < SLOT_COUNT; i++) {
-        PyObject *owner = PyDict_GetItemString(lent, paths[i][0]);
-        PyObject *slot = owner ? PyObject_GetAttrString(owner, paths[i][1]) : NULL;
-        Py_XDECREF(slot);
-        if (!slot || !Py_IS_TYPE(slot, &PyMemberDescr_Type)) {
-            PyErr_Format(PyExc_TypeError, "%s.%s must be a slot", paths[i][0], paths[i][1]);
-            return ERROR;
-        }
-        slot_offsets[i] = ((PyMemberDescrObject *)slot)->d_member->offset;
+static PyObject *take_shared(PyObject *module, PyObject *args, PyObject *kwargs) {
+    static char *keywords[] = {"epoch", "local", "listeners", "insertion_points", "left", "visit",
+                               "here", "anywhere", "keyword_tag", "state_tag", "plan_for", NULL};
+    Shared given;
+    if (!PyArg_ParseTupleAndKeywords(
+            args, kwargs, "$O!OO!O!OOOOOOO", keywords, &PyList_Type, &given.epoch, &given.local,
+            &PyList_Type, &given.listeners, &PyDict_Type, &given.insertion_points, &given.left,
+            &given.visit, &given.here, &given.anywhere, &given.keyword_tag, &given.state_tag,
+            &given.plan_for)) {
+        return NULL;
     }
-    return YES;
-}
-
-static PyObject *share(PyObject *module, PyObject *lent) {
-    struct {
-        const char *name;
-        PyObject **home;
-    } wanted[] = {
-        {"being_edited", &shared.being_edited},
-        {"contexts", &shared.contexts},
-        {"guard", &shared.guard},
-        {"KEYWORD", &shared.keyword_tag},
-        {"left", &shared.left},
-        {"listeners", &shared.listeners},
-        {"local", &shared.local},
-        {"points", &shared.points},
-        {"PointScope", (PyObject **)&shared.point_class},
-        {"rule_for", &shared.rule_for},
-        {"SHAPE", &shared.shape_tag},
-        {"STATE", &shared.state_tag},
-        {"Store", (PyObject **)&shared.store_class},
-    };
-    if (find_slots(lent) == ERROR) return NULL;
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(wanted); i++) {
-        PyObject *object = PyMapping_GetItemString(lent, wanted[i].name);
-        if (!object) return NULL;
-        Py_XSETREF(*wanted[i].home, object);
-    }
-    Py_CLEAR(shared.last_thread);
-    key_forget_rules();
+    /* Wrappers may be called until the very end of the process, so these are never released. */
+    if (!PyDict_Copy(kwargs)) return NULL;
+    shared = given;
     Py_RETURN_NONE;
 }
 
-static PyObject *forget_rules(PyObject *module, PyObject *unused) {
-    key_forget_rules();
-    Py_RETURN_NONE;
+static bool is_alive(PyObject *reference) {
+#if PY_VERSION_HEX >= 0x030D0000
+    PyObject *object;
+    if (PyWeakref_GetRef(reference, &object) > 0) Py_DECREF(object);
+    return object != NULL;
+#else
+    return PyWeakref_GET_OBJECT(reference) != Py_None;
+#endif
+}
+
+/* The thread owns the list. */
+static PyObject *borrow_list(PyObject *thread, const char *name) {
+    PyObject *list = PyObject_GetAttrString(thread, name);
+    Py_XDECREF(list);
+    return list;
+}
+
+/* `local.thread` is slow to get, so the last answer is kept. No two threads ever share an ID. */
+int get_thread_lists(ThreadLists *lists) {
+    static uint64_t last_id;
+    static PyObject *last_thread; /* This is a weak reference. */
+    static ThreadLists last;
+    uint64_t id = PyThreadState_GetID(PyThreadState_Get());
+    if (last_thread && id == last_id && is_alive(last_thread)) {
+        *lists = last;
+        return YES;
+    }
+    PyObject *thread = PyObject_GetAttrString(shared.local, "thread");
+    PyObject *reference = thread ? PyWeakref_NewRef(thread, NULL) : NULL;
+    bool is_found = reference && (lists->frames = borrow_list(thread, "frames")) &&
+                    (lists->visited = borrow_list(thread, "visited")) &&
+                    (lists->interceptors = borrow_list(thread, "interceptors"));
+    if (is_found) {
+        last_id = id;
+        last = *lists;
+        Py_XSETREF(last_thread, Py_NewRef(reference));
+    }
+    Py_XDECREF(reference);
+    Py_XDECREF(thread);
+    return is_found ? YES : ERROR;
+}
+
+/* The caller owns the item. Unlike `list.pop`, this cannot fail, and keeps the list's memory. */
+PyObject *list_take(PyObject *list, Py_ssize_t index) {
+    PyObject **items = PySequence_Fast_ITEMS(list), *item = items[index];
+    Py_SET_SIZE(list, PyList_GET_SIZE(list) - 1);
+    for (Py_ssize_t i = index; i < PyList_GET_SIZE(list); i++) items[i] = items[i + 1];
+    return item;
 }
 
 static PyModuleDef definition = {
@@ -80,28 +76,28 @@ static PyModuleDef definition = {
     .m_name = "ircache._speedups",
     .m_size = -1,
     .m_methods = (PyMethodDef[]){
-        {"adopt", callable_adopt, METH_VARARGS},
-        {"attach", callable_attach, METH_VARARGS},
-        {"forget_rules", forget_rules, METH_NOARGS},
-        {"share", share, METH_O},
+        {"adopt", adopt, METH_VARARGS},
+        {"attach", (PyCFunction)(void (*)(void))attach, METH_VARARGS | METH_KEYWORDS},
+        {"connect", (PyCFunction)(void (*)(void))take_shared, METH_VARARGS | METH_KEYWORDS},
+        {"forget_class", forget_class, METH_O},
+        {"wrap_creator", wrap_creator, METH_VARARGS},
+        {"wrap_enter", wrap_enter, METH_VARARGS},
+        {"wrap_exit", wrap_exit, METH_VARARGS},
         {NULL},
     },
 };
 
-static bool intern_names(void) {
-#define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-    return INTERN(call) && INTERN(current) && INTERN(finish) && INTERN(kind) && INTERN(open) &&
-           INTERN(stable_place) && INTERN(thread);
-}
-
 PyMODINIT_FUNC PyInit__speedups(void) {
+#define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
+    if (!(INTERN(call) && INTERN(current) && INTERN(finish) && INTERN(resume) &&
+          INTERN(stable_scope) && INTERN(tree))) {
+        return NULL;
+    }
+    PyTypeObject *types[] = {&CallableType, &CountersType, &EntryType,
+                             &PlanType,     &TableType,    &WrapperType};
     PyObject *module = PyModule_Create(&definition);
-    if (!module || !intern_names() || !(epoch = Py_BuildValue("[O]", Py_None)) ||
-        PyModule_AddObjectRef(module, "epoch", epoch) < 0 ||
-        PyModule_AddType(module, &CountersType) < 0 || PyModule_AddType(module, &EntryType) < 0 ||
-        PyModule_AddType(module, &TableType) < 0 || PyModule_AddType(module, &CallableType) < 0 ||
-        PyModule_AddType(module, &FrameHookType) < 0) {
-        Py_CLEAR(module);
+    for (size_t i = 0; module && i < Py_ARRAY_LENGTH(types); i++) {
+        if (PyModule_AddType(module, types[i]) < 0) Py_CLEAR(module);
     }
     return module;
 }

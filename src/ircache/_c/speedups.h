@@ -11,7 +11,7 @@
 #include <structmember.h>
 
 #ifdef __GNUC__
-#pragma GCC visibility push(hidden) /* Or glibc's `advance` would be called for ours. */
+#pragma GCC visibility push(hidden) /* Another library may export a function of the same name. */
 #endif
 
 enum { ERROR = -1, NO = 0, YES = 1 }; /* NO leaves the decision to Python. */
@@ -23,100 +23,50 @@ static inline int give_up(void) {
     return NO;
 }
 
-/* Borrowed, or NULL once it is dead. */
-static inline PyObject *referent(PyObject *reference) {
-#if PY_VERSION_HEX >= 0x030D0000
-    PyObject *object;
-    if (PyWeakref_GetRef(reference, &object) > 0) Py_DECREF(object);
-    return object;
-#else
-    PyObject *object = PyWeakref_GET_OBJECT(reference);
-    return object == Py_None ? NULL : object;
-#endif
-}
-
 /* ---- module.c ---- */
 
-extern PyObject *epoch; /* A list of one token: see _threads.py. */
-
+/* What `_call/accelerator.py` hands over. */
 typedef struct {
-    PyObject *call, *current, *finish, *kind, *open, *stable_place, *thread;
-} Names;
-extern Names names;
-
-/* What _lifetimes.py lends. */
-typedef struct {
-    PyObject *being_edited, *contexts, *guard, *left, *listeners, *local, *points;
-    PyObject *rule_for, *keyword_tag, *shape_tag, *state_tag;
-    PyTypeObject *point_class, *store_class;
-    PyObject *last_thread; /* A weak reference, kept by `this_thread`. */
+    PyObject *epoch; /* A list of one token. See `_base/threads.py`. */
+    PyObject *local, *listeners, *insertion_points, *left, *visit, *here, *anywhere;
+    PyObject *keyword_tag, *state_tag, *plan_for;
 } Shared;
 extern Shared shared;
 
-/* Slots of Python classes. Between two ops the processor's caches go cold, and then looking an
- * attribute up by name costs more than the work it is for. */
-enum {
-    BINDING_CONTEXT, BINDING_INSERTION_POINT,
-    CONTEXT_POINTS,
-    GUARD_HOLDER,
-    POINT_ANCHORED, POINT_IP, POINT_IS_LOOSE, POINT_MODULES, POINT_PARENT,
-    SCOPE_CLOSED, SCOPE_CONTEXT, SCOPE_FREES, SCOPE_TENANTS,
-    STORES_BY_SCOPE, STORES_REFERENCE,
-    THREAD_DISABLED, THREAD_EDITING, THREAD_FRAMES,
-    SLOT_COUNT
-};
-extern Py_ssize_t slot_offsets[SLOT_COUNT];
+typedef struct {
+    PyObject *call, *current, *finish, *resume, *stable_scope, *tree;
+} Names;
+extern Names names;
 
-#define SLOT(object, slot) (*(PyObject **)((char *)(object) + slot_offsets[slot]))
+/* The three lists of a `Thread`. They are borrowed, and last until the thread ends. */
+typedef struct {
+    PyObject *frames, *visited, *interceptors;
+} ThreadLists;
 
-/* ---- call.c ---- */
+int get_thread_lists(ThreadLists *lists);
+PyObject *list_take(PyObject *list, Py_ssize_t index);
 
-#define METHOD_FLAGS (Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR)
-
-extern PyTypeObject CallableType;
-
-PyObject *bind_method(PyObject *self, PyObject *instance, PyObject *owner);
-PyObject *callable_adopt(PyObject *module, PyObject *args);
-PyObject *callable_attach(PyObject *module, PyObject *args);
-
-/* ---- frames.c ---- */
-
-/* As `Frame` in _threads.py. */
-#define FRAME_HANDLE(frame) PyTuple_GET_ITEM(frame, 0)
-#define FRAME_BINDING(frame) PyTuple_GET_ITEM(frame, 1)
-#define FRAME_CONTEXT(frame) PyTuple_GET_ITEM(frame, 2)
-
-extern PyTypeObject FrameHookType;
-
-int advance(void);
-PyObject *this_thread(void);
-
-/* ---- scopes.c ---- */
-
-int is_outside_guard(void);
-int find_point(PyObject **point);
-PyObject *open_store(PyObject *stores, PyObject *terms, PyObject *scope);
-int close_point(PyObject *ip);
-
-/* ---- table.c: the twins of _table.py ---- */
+/* ---- table.c: the twins of the classes in `_base/table.py` ---- */
 
 typedef struct {
     PyObject_HEAD
-    Py_ssize_t hits, misses, size_evictions, closed_evictions;
-    double body_seconds;
+    Py_ssize_t hits, misses, size_evictions;
+    double body_seconds, overhead_seconds;
 } Counters;
 
 typedef struct Entry {
     PyObject_VAR_HEAD
     PyObject *result;
+    PyObject *origin_code; /* It is NULL if the origin is unknown. */
+    int origin_offset;
     Py_uhash_t hash;
-    Py_ssize_t hits;
+    Py_ssize_t hits, serial;
     double born;
-    struct Table *table; /* NULL outside a table, and then the links mean nothing. */
+    struct Table *table; /* Outside a table it is NULL, and the links mean nothing. */
     struct Entry *chain, *older, *newer;
     Py_ssize_t token_items;
-    /* The tokens' tags and payloads, then the objects. As tuples, they would triple the
-     * allocations that count towards a collection. */
+    /* These are the tokens' tags and payloads, and then the objects. As tuples, they would triple
+     * the allocations that count towards a collection. */
     PyObject *items[];
 } Entry;
 
@@ -124,10 +74,9 @@ typedef struct Table {
     PyObject_HEAD
     Entry **buckets;
     size_t capacity;
-    Py_ssize_t size;
+    Py_ssize_t size, additions;
     Entry *oldest, *newest;
-    PyObject *terms, *scope;
-    char closed, keyed_on_ir;
+    char closed, may_hold_foreign_ir;
 } Table;
 
 extern PyTypeObject CountersType, EntryType, TableType;
@@ -135,58 +84,135 @@ extern PyTypeObject CountersType, EntryType, TableType;
 double now(void);
 Entry *entry_new(Py_ssize_t token_items, Py_ssize_t object_count, Py_uhash_t hash);
 int table_add(Table *table, Entry *entry);
-void table_touch(Table *table, Entry *entry);
+void table_use(Table *table, Entry *entry);
 void table_remove(Table *table, Entry *entry);
-int table_drain(Table *table, PyObject *list);
 
-static inline Entry *table_bucket(Table *table, Py_uhash_t hash) {
-    return table->capacity ? table->buckets[hash & (table->capacity - 1)] : NULL;
+/* Multiplying mixes every bit into the high ones, and only those, so they are folded back. */
+static inline uint64_t mix(uint64_t number) {
+    number = (number ^ number >> 32) * 0x9E3779B97F4A7C15u;
+    return number ^ number >> 29;
 }
 
 /* Adds one token to a key's hash. Tags hash by identity. */
 static inline Py_uhash_t hash_token(Py_uhash_t hash, PyObject *tag, Py_hash_t payload) {
-    uint64_t mixed = (hash + (uintptr_t)tag + (uint64_t)payload * 31) * 0x9E3779B97F4A7C15u;
-    return (Py_uhash_t)(mixed ^ (mixed >> 32));
+    return (Py_uhash_t)mix(hash + (uintptr_t)tag + (uint64_t)payload * 31);
 }
 
-/* ---- key.c: the common cases of _keys.py and _admission.py ---- */
+static inline Entry **table_bucket(Table *table, Py_uhash_t hash) {
+    return &table->buckets[mix(hash) & (table->capacity - 1)];
+}
+
+static inline Entry *table_first(Table *table, Py_uhash_t hash) {
+    return table->capacity ? *table_bucket(table, hash) : NULL;
+}
+
+/* ---- plan.c ---- */
+
+/* These are numbered as `Kind` in `_keys/rules.py`, and as `Role` in `_mlir/binding.py`. */
+enum { ATOM, TEXT, FLOAT, TUPLE, PARTS, IDENTITY, HANDLE, WRAPPER, OWN_EQUALITY };
+enum { NO_ROLE = 0, UNIQUED = 1, CONTEXT = 3, VALUE = 5, IR_PART = 7 };
+
+/* The fields of a class's `Rule`, with NULL for None. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *tag, *untyped_tag, *parts, *hash, *equal, *context_of, *stored_context;
+    int kind, role, is_special, is_searched, has_slots;
+} Plan;
+
+typedef struct {
+    PyTypeObject *type;
+    Plan *plan;
+} RecentPlan;
+
+enum { RECENT_PLANS = 512 };
+extern RecentPlan recent_plans[RECENT_PLANS];
+extern PyTypeObject PlanType;
+
+Plan *find_plan(PyTypeObject *type);
+PyObject *forget_class(PyObject *module, PyObject *class_id);
+
+static inline RecentPlan *recent_plan(void *type) {
+    return &recent_plans[((uintptr_t)type >> 4) * 0x9E3779B1u >> 12 & (RECENT_PLANS - 1)];
+}
+
+/* The plan is borrowed, and lasts until the next call into Python. */
+static inline Plan *plan_for(PyObject *object) {
+    RecentPlan *recent = recent_plan(Py_TYPE(object));
+    return recent->type == Py_TYPE(object) ? recent->plan : find_plan(Py_TYPE(object));
+}
+
+static inline PyObject *call_borrowed(PyObject *function, PyObject *const *args, size_t nargs) {
+    Py_INCREF(function);
+    PyObject *result = PyObject_Vectorcall(function, args, nargs, NULL);
+    Py_DECREF(function);
+    return result;
+}
+
+/* ---- key.c: the common cases of `_keys/key.py` ---- */
 
 enum { MAX_TOKENS = 128 };
 
 typedef struct {
     PyObject *ignored_names;
-    uint64_t ignored_positions;
-    Py_ssize_t long_text; /* Negative without a hasher. */
+    unsigned long long ignored_positions;
+    Py_ssize_t long_text; /* It is negative without a hasher. */
     int typed;
 } KeyOptions;
 
 typedef struct {
     PyObject *tag;
-    PyObject *payload; /* If NULL, the payload is `number`. */
+    PyObject *payload; /* If it is NULL, the payload is `number`. */
     Py_ssize_t number;
-    PyObject *object; /* Or NULL. */
+    PyObject *object; /* It may be NULL. */
+    bool is_argument;
+    bool has_own_equality; /* An entry then has the object's `Summary` before it. */
 } Token;
 
 typedef struct {
     const KeyOptions *options;
     Py_uhash_t hash;
     int count, object_count;
-    bool can_change;
+    bool can_change, has_own_equality;
     Token tokens[MAX_TOKENS];
 } Key;
 
-/* What a scope can hold. `context` is only ever compared. */
-typedef struct {
-    const void *context;
-    bool holds_values;
-} Room;
+/* Whether `==` cannot tell this float from every other, so that its token is its bits. */
+static inline bool is_ambiguous(double number) {
+    return isnan(number) || (number == 0 && signbit(number));
+}
 
-void key_forget_rules(void);
 int key_build(Key *key, const KeyOptions *options, PyObject *const *args, Py_ssize_t nargs,
               PyObject *kwnames);
 void key_release(Key *key);
 int key_has_tokens_of(const Key *key, const Entry *entry);
 int key_has_objects_of(const Key *key, const Entry *entry);
 Entry *key_to_entry(const Key *key);
-int key_fits(const Key *key, Room room, bool *holds_ir);
-int result_fits(PyObject *result, Room room, bool key_can_change);
+PyObject *key_own_hashes(const Key *key);
+
+/* ---- summary.c: the common case of `_keys/equality.py` ---- */
+
+int is_plain_data(PyObject *object);
+int matches_summary(PyObject *object, PyObject *summary);
+
+/* ---- admission.c: the common cases of `_call/admission.py` ---- */
+
+typedef struct {
+    const void *context; /* It is only ever compared. */
+    int holds_values, is_entered;
+} ScopeTraits;
+
+int admit_key(const Key *key, ScopeTraits scope, bool *holds_ir);
+int admit_result(PyObject *result, ScopeTraits scope, bool key_can_change, bool has_built);
+
+/* ---- call.c and wrappers.c ---- */
+
+#define METHOD_FLAGS (Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR)
+
+extern PyTypeObject CallableType, WrapperType;
+
+PyObject *bind_method(PyObject *self, PyObject *instance, PyObject *owner);
+PyObject *adopt(PyObject *module, PyObject *args);
+PyObject *attach(PyObject *module, PyObject *args, PyObject *kwargs);
+PyObject *wrap_enter(PyObject *module, PyObject *args);
+PyObject *wrap_exit(PyObject *module, PyObject *args);
+PyObject *wrap_creator(PyObject *module, PyObject *args);

@@ -1,7 +1,7 @@
-/* Counters, Entry and Table, with the behaviour of their twins in _table.py. */
+/* Counters, Entry and Table, with the behaviour of their twins in `_base/table.py`. */
 #include "speedups.h"
 
-/* The clock of time.perf_counter(). */
+/* This is the clock of time.perf_counter(). */
 double now(void) {
 #if PY_VERSION_HEX >= 0x030D0000
     PyTime_t time;
@@ -22,8 +22,8 @@ PyTypeObject CountersType = {
         {"hits", T_PYSSIZET, offsetof(Counters, hits)},
         {"misses", T_PYSSIZET, offsetof(Counters, misses)},
         {"size_evictions", T_PYSSIZET, offsetof(Counters, size_evictions)},
-        {"closed_evictions", T_PYSSIZET, offsetof(Counters, closed_evictions)},
         {"body_seconds", T_DOUBLE, offsetof(Counters, body_seconds)},
+        {"overhead_seconds", T_DOUBLE, offsetof(Counters, overhead_seconds)},
         {NULL},
     },
 };
@@ -59,16 +59,22 @@ static void copy_items(PyObject **to, PyObject *const *from, Py_ssize_t count) {
 }
 
 static PyObject *Entry_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *tokens, *objects, *result;
+    PyObject *tokens, *objects, *result, *origin, *code = NULL;
+    int offset = 0;
     Py_uhash_t hash;
-    if (!PyArg_ParseTuple(args, "OO!O", &tokens, &PyTuple_Type, &objects, &result)) return NULL;
-    if (hash_tokens(tokens, &hash) == ERROR) return NULL;
+    if (!PyArg_ParseTuple(args, "OO!OO", &tokens, &PyTuple_Type, &objects, &result, &origin) ||
+        (origin != Py_None && !PyArg_ParseTuple(origin, "Oi", &code, &offset)) ||
+        hash_tokens(tokens, &hash) == ERROR) {
+        return NULL;
+    }
     Py_ssize_t token_items = PyTuple_GET_SIZE(tokens), object_count = PyTuple_GET_SIZE(objects);
     Entry *entry = entry_new(token_items, object_count, hash);
     if (entry) {
         copy_items(entry->items, PySequence_Fast_ITEMS(tokens), token_items);
         copy_items(entry->items + token_items, PySequence_Fast_ITEMS(objects), object_count);
         entry->result = Py_NewRef(result);
+        entry->origin_code = Py_XNewRef(code);
+        entry->origin_offset = offset;
         entry->born = now();
     }
     return (PyObject *)entry;
@@ -88,6 +94,11 @@ static PyObject *Entry_objects(Entry *self, void *unused) {
     return tuple_of(self->items + self->token_items, Py_SIZE(self) - self->token_items);
 }
 
+static PyObject *Entry_origin(Entry *self, void *unused) {
+    if (!self->origin_code) Py_RETURN_NONE;
+    return Py_BuildValue("Oi", self->origin_code, self->origin_offset);
+}
+
 /* An entry never changes, so like a tuple it needs no tp_clear. */
 static int Entry_traverse(Entry *self, visitproc visit, void *arg) {
     for (Py_ssize_t i = 0; i < Py_SIZE(self); i++) Py_VISIT(self->items[i]);
@@ -99,6 +110,7 @@ static void Entry_dealloc(Entry *self) {
     PyObject_GC_UnTrack(self);
     for (Py_ssize_t i = 0; i < Py_SIZE(self); i++) Py_XDECREF(self->items[i]);
     Py_XDECREF(self->result);
+    Py_XDECREF(self->origin_code);
     PyObject_GC_Del(self);
 }
 
@@ -114,6 +126,7 @@ PyTypeObject EntryType = {
     .tp_getset = (PyGetSetDef[]){
         {"tokens", (getter)Entry_tokens},
         {"objects", (getter)Entry_objects},
+        {"origin", (getter)Entry_origin},
         {NULL},
     },
     .tp_members = (PyMemberDef[]){
@@ -139,7 +152,7 @@ static void unlink_from_order(Table *table, Entry *entry) {
 }
 
 static void link_in_bucket(Table *table, Entry *entry) {
-    Entry **bucket = &table->buckets[entry->hash & (table->capacity - 1)];
+    Entry **bucket = table_bucket(table, entry->hash);
     entry->chain = *bucket;
     *bucket = entry;
 }
@@ -162,13 +175,15 @@ int table_add(Table *table, Entry *entry) {
     if (2 * (size_t)table->size >= table->capacity && grow(table) == ERROR) return ERROR;
     Py_INCREF(entry);
     entry->table = table;
+    entry->serial = table->additions++;
     link_in_bucket(table, entry);
     link_newest(table, entry);
     table->size++;
     return YES;
 }
 
-void table_touch(Table *table, Entry *entry) {
+void table_use(Table *table, Entry *entry) {
+    entry->hits++;
     if (entry != table->newest) {
         unlink_from_order(table, entry);
         link_newest(table, entry);
@@ -177,7 +192,7 @@ void table_touch(Table *table, Entry *entry) {
 
 /* Releases the entry last, since its destructors may call back in. */
 void table_remove(Table *table, Entry *entry) {
-    Entry **link = &table->buckets[entry->hash & (table->capacity - 1)];
+    Entry **link = table_bucket(table, entry->hash);
     while (*link != entry) link = &(*link)->chain;
     *link = entry->chain;
     unlink_from_order(table, entry);
@@ -203,7 +218,7 @@ static PyObject *Table_candidates(Table *self, PyObject *tokens) {
     Py_uhash_t hash;
     if (hash_tokens(tokens, &hash) == ERROR) return NULL;
     PyObject *found = PyList_New(0);
-    for (Entry *entry = table_bucket(self, hash); found && entry; entry = entry->chain) {
+    for (Entry *entry = table_first(self, hash); found && entry; entry = entry->chain) {
         if (entry->hash != hash) continue;
         int equal = has_tokens(entry, tokens);
         if (equal < 0 || (equal && PyList_Append(found, (PyObject *)entry) < 0)) Py_CLEAR(found);
@@ -212,26 +227,31 @@ static PyObject *Table_candidates(Table *self, PyObject *tokens) {
     return found;
 }
 
-static int append_entries(Table *table, PyObject *list) {
-    for (Entry *entry = table->oldest; entry; entry = entry->newer) {
-        if (PyList_Append(list, (PyObject *)entry) < 0) return ERROR;
-    }
-    return YES;
-}
-
 static PyObject *Table_entries(Table *self, PyObject *unused) {
     PyObject *all = PyList_New(0);
-    if (all && append_entries(self, all) == ERROR) Py_CLEAR(all);
+    for (Entry *entry = self->oldest; all && entry; entry = entry->newer) {
+        if (PyList_Append(all, (PyObject *)entry) < 0) Py_CLEAR(all);
+    }
     return all;
+}
+
+static PyObject *Table_added_since(Table *self, PyObject *number) {
+    Py_ssize_t serial = PyLong_AsSsize_t(number);
+    PyObject *found = PyErr_Occurred() ? NULL : PyList_New(0);
+    for (Entry *entry = self->newest; found && entry; entry = entry->older) {
+        if (PyList_GET_SIZE(found) == self->additions - serial) break;
+        if (entry->serial >= serial && PyList_Append(found, (PyObject *)entry) < 0) Py_CLEAR(found);
+    }
+    return found;
 }
 
 static PyObject *Table_oldest(Table *self, PyObject *unused) {
     return Py_NewRef(self->oldest ? (PyObject *)self->oldest : Py_None);
 }
 
-static PyObject *Table_touch(Table *self, PyObject *entry) {
+static PyObject *Table_use(Table *self, PyObject *entry) {
     if (!holds(self, entry)) Py_RETURN_FALSE;
-    table_touch(self, (Entry *)entry);
+    table_use(self, (Entry *)entry);
     Py_RETURN_TRUE;
 }
 
@@ -255,40 +275,23 @@ static int Table_empty(Table *self) {
     return 0;
 }
 
-/* Moves every entry to `list`, so that none is released yet. */
-int table_drain(Table *table, PyObject *list) {
-    if (append_entries(table, list) == ERROR) return ERROR;
-    Table_empty(table);
-    return YES;
-}
-
+/* The list takes the entries first, so that none is released here. */
 static PyObject *Table_clear(Table *self, PyObject *unused) {
-    PyObject *all = PyList_New(0);
-    if (all && table_drain(self, all) == ERROR) Py_CLEAR(all);
+    PyObject *all = Table_entries(self, NULL);
+    if (all) Table_empty(self);
     return all;
 }
 
 static Py_ssize_t Table_length(Table *self) { return self->size; }
 
-static int Table_init(Table *self, PyObject *args, PyObject *kwargs) {
-    PyObject *terms, *scope;
-    if (!PyArg_UnpackTuple(args, "Table", 2, 2, &terms, &scope)) return -1;
-    Py_XSETREF(self->terms, Py_NewRef(terms));
-    Py_XSETREF(self->scope, Py_NewRef(scope));
-    return 0;
-}
-
 static int Table_traverse(Table *self, visitproc visit, void *arg) {
     for (Entry *entry = self->oldest; entry; entry = entry->newer) Py_VISIT(entry);
-    Py_VISIT(self->terms);
     return 0;
 }
 
 static void Table_dealloc(Table *self) {
     PyObject_GC_UnTrack(self);
     Table_empty(self);
-    Py_XDECREF(self->terms);
-    Py_XDECREF(self->scope);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -296,9 +299,8 @@ PyTypeObject TableType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "ircache._speedups.Table",
     .tp_basicsize = sizeof(Table),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_new = PyType_GenericNew,
-    .tp_init = (initproc)Table_init,
     .tp_traverse = (traverseproc)Table_traverse,
     .tp_clear = (inquiry)Table_empty,
     .tp_dealloc = (destructor)Table_dealloc,
@@ -306,18 +308,18 @@ PyTypeObject TableType = {
     .tp_methods = (PyMethodDef[]){
         {"candidates", (PyCFunction)Table_candidates, METH_O},
         {"entries", (PyCFunction)Table_entries, METH_NOARGS},
+        {"added_since", (PyCFunction)Table_added_since, METH_O},
         {"oldest", (PyCFunction)Table_oldest, METH_NOARGS},
-        {"touch", (PyCFunction)Table_touch, METH_O},
+        {"use", (PyCFunction)Table_use, METH_O},
         {"add", (PyCFunction)Table_add, METH_O},
         {"remove", (PyCFunction)Table_remove, METH_O},
         {"clear", (PyCFunction)Table_clear, METH_NOARGS},
         {NULL},
     },
     .tp_members = (PyMemberDef[]){
-        {"terms", T_OBJECT_EX, offsetof(Table, terms), READONLY},
-        {"scope", T_OBJECT_EX, offsetof(Table, scope), READONLY},
+        {"additions", T_PYSSIZET, offsetof(Table, additions), READONLY},
         {"closed", T_BOOL, offsetof(Table, closed)},
-        {"keyed_on_ir", T_BOOL, offsetof(Table, keyed_on_ir)},
+        {"may_hold_foreign_ir", T_BOOL, offsetof(Table, may_hold_foreign_ir)},
         {NULL},
     },
 };

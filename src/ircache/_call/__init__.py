@@ -1,25 +1,32 @@
 """One cached call: look up, run, admit and check."""
 
-from .admission import check_key, walk
+from .accelerator import IS_ACCELERATED, CallableBase, adopt, attach
+from .admission import Admission
 from .base import Args, BaseCache, Kwargs, Options
-from .cache import Cache, Site
-from .callable import CallableBase, adopt, attach
-from .check import CacheMismatch, is_checking, is_disabled, mismatch
+from .cache import Cache, Call, CallScope
+from .check import CacheMismatch, check_all_threads, checking, is_checking, is_disabled, mismatch
+from .comparison import compare_results
+from .snapshot import Snapshot
 
 __all__ = [
+    "IS_ACCELERATED",
+    "Admission",
     "Args",
     "BaseCache",
     "Cache",
     "CacheMismatch",
+    "Call",
+    "CallScope",
     "CallableBase",
     "Kwargs",
     "Options",
-    "Site",
+    "Snapshot",
     "adopt",
     "attach",
-    "check_key",
+    "check_all_threads",
+    "checking",
+    "compare_results",
     "is_checking",
     "is_disabled",
     "mismatch",
-    "walk",
 ]

@@ -1,112 +1,150 @@
 """Whether a scope may hold a key, or a result."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from .._base import contents
-from .._keys import BY_IDENTITY, Key, Kind, Rule, rule_for
-from .._mlir import Role, address, ancestors, is_detached, is_live
+from .._keys import BY_IDENTITY, OBJECT_DEPTH, Key, Kind, OverBudget, Rule, Split, rule_for, walk
+from .._mlir import (
+    HERE,
+    Role,
+    Visits,
+    address,
+    ancestors,
+    handle_address,
+    is_detached,
+    is_live,
+    owner_of,
+    symbol_name,
+)
 from .._observe import Bypass, BypassReason, ScopeKind
-from .._scopes import ModuleScope, PointScope, Scope
-
-# A DSL's scalar or tensor keeps its Value in an attribute, or in an attribute's attribute.
-_OBJECT_DEPTH = 2
+from .._scopes import InsertionPointScope, ModuleScope, Scope
+from .placement import check_placement, may_have_built_elsewhere
 
 
-def check_key(key: Key, scope: Scope) -> Bypass | None:
-    for argument in key.objects:
-        rule = rule_for(type(argument))
-        if rule.role or rule.kind is Kind.ORDINARY:
-            for obj, rule, depth in walk(argument):
-                if rule.role and (problem := _misfit(obj, rule, depth, scope)):
-                    return Bypass(BypassReason.SCOPE_TOO_WIDE, f"an argument holds {problem}")
-    return None
+class Admission:
+    """The checks of one call. `narrowest` is the narrowest scope that was found for it."""
 
+    __slots__ = ("_key", "_narrowest", "_scope", "holds_foreign_ir")
 
-def owners_of_ir(key: Key, scope: Scope) -> list[object]:
-    """The arguments, such as a builder's `self`, through which an entry could keep IR alive."""
-    if isinstance(scope, PointScope) and not scope.is_loose:
-        return []
+    def __init__(self, key: Key, narrowest: Scope, scope: Scope) -> None:
+        self._key, self._narrowest, self._scope = key, narrowest, scope
+        # Whether the entry holds IR that its body did not build. `check_result` may set it too.
+        self.holds_foreign_ir = key.holds_ir()
 
-    def is_outlived(rule: Rule) -> bool:
-        return rule.is_ir if scope.context else rule.role is not None
-
-    return [
-        argument
-        for argument in key.objects
-        if rule_for(type(argument)).kind in BY_IDENTITY
-        and any(depth and is_outlived(rule) for _, rule, depth in walk(argument))
-    ]
-
-
-def check_result(
-    result: object, key: Key, scope: Scope, declared: ScopeKind, name: str
-) -> Bypass | None:
-    """Raises TypeError if the declared scope could never hold `result`."""
-    bypass = None
-    for obj, rule, depth in walk(result):
-        if rule.is_ir and declared != "insertion_point":
-            needed = "module" if _is_symbol(obj, rule, depth) else "insertion_point"
-            if needed != declared:
-                raise TypeError(
-                    f"{name} returned IR ({rule.name}), which scope={declared!r} cannot hold; "
-                    f"use scope={needed!r}"
-                )
-        bypass = bypass or _check_part(obj, rule, depth, key, scope)
-    return bypass
-
-
-def _check_part(obj: Any, rule: Rule, depth: int, key: Key, scope: Scope) -> Bypass | None:
-    if id(obj) in key.mutables:
-        return Bypass(BypassReason.MUTABLE_ARGUMENT, f"the result holds an argument's {rule.name}")
-    if rule.is_one_shot and depth == 0:
-        return Bypass(BypassReason.ONE_SHOT, f"the result's {rule.name} can be used only once")
-    if rule.role and (problem := _misfit(obj, rule, depth, scope)):
-        return Bypass(BypassReason.SCOPE_TOO_WIDE, f"the result holds {problem}")
-    if rule.role is Role.OPERATION and depth == 0 and is_live(obj) and is_detached(obj):
-        return Bypass(BypassReason.ONE_SHOT, "the result's detached op can be inserted only once")
-    return None
-
-
-def _misfit(handle: Any, rule: Rule, depth: int, scope: Scope) -> str | None:
-    """Say why an entry in `scope` could outlive what `handle` refers to, if it could.
-
-    A handle far inside an object may be left over from IR that is gone, so it is never touched.
-    """
-    if scope.context is None:
-        return f"a handle ({rule.name}), but no context is active"
-    if rule.is_ir and scope.kind != "insertion_point":
-        is_ours = (
-            isinstance(scope, ModuleScope)
-            and _is_symbol(handle, rule, depth)
-            and scope.address in map(address, ancestors(handle))
-        )
-        return None if is_ours else f"IR ({rule.name}) that a {scope.kind} scope would outlive"
-    if depth > (0 if rule.role is Role.IR_PART else 1) or not rule.context_of:
+    def check_key(self, split: Split) -> Bypass | None:
+        live = {id(arg) for arg in (*split.args, *split.kwargs.values())}
+        for obj, rule in self._parts_of_key():
+            if rule.role and (problem := self._problem_with(obj, rule, id(obj) in live)):
+                return Bypass(BypassReason.SCOPE_TOO_WIDE, f"an argument holds {problem}")
         return None
-    try:
-        is_ours = rule.context_of(handle) is scope.context
-    except RuntimeError:
-        return f"a dead handle ({rule.name})"
-    return None if is_ours else f"a handle ({rule.name}) of another context"
+
+    def _parts_of_key(self) -> Iterator[tuple[Any, Rule]]:
+        for obj in self._key.objects:
+            yield obj, (rule := rule_for(type(obj)))
+            if rule.kind is Kind.OWN_EQUALITY:  # It holds no IR, but may hold types.
+                with contextlib.suppress(OverBudget):
+                    yield from ((part, of) for part, of, _ in walk(obj) if not of.is_ir)
+
+    def check_result(
+        self, result: object, visits: Visits, declared: ScopeKind, name: str
+    ) -> Bypass | None:
+        """Raises TypeError if the declared scope could never hold `result`."""
+        scope, bypass, handles = self._scope, None, []
+        depth_limit, skipped = OBJECT_DEPTH, set()
+        if isinstance(scope, InsertionPointScope):
+            # It may hold any IR, so there is less to look for. A builder's IR is not the result's.
+            skipped = {id(obj) for obj in self._by_identity()}
+            if not (self._key.mutables or may_have_built_elsewhere(visits, scope.ip)):
+                depth_limit = 1
+        try:
+            for obj, rule, depth in walk(result, depth_limit, skipped):
+                if rule.is_ir:
+                    handles.append(obj)
+                    if declared != "insertion_point":
+                        self._require_symbol(obj, rule, obj is result, declared, name)
+                bypass = bypass or self._check_part(obj, rule, depth, obj is result)
+        except OverBudget as error:
+            return Bypass(BypassReason.TOO_LARGE, f"the result {error}")
+        if bypass or not (handles and isinstance(scope, InsertionPointScope)):
+            return bypass
+        self.holds_foreign_ir |= handles[0] is not result and HERE not in visits
+        return check_placement(result, handles, visits, scope.ip)
+
+    def owners_of_ir(self) -> list[object]:
+        """The arguments, such as a builder, through which the entry could keep IR alive."""
+        if isinstance(self._scope, InsertionPointScope) and self._scope.is_entered:
+            return []
+        return [obj for obj in self._by_identity() if self._may_own_ir(obj)]
+
+    def _by_identity(self) -> list[object]:
+        return [obj for obj in self._key.objects if rule_for(type(obj)).kind in BY_IDENTITY]
+
+    def _may_own_ir(self, argument: object) -> bool:
+        has_context = self._scope.context is not None
+        try:
+            parts = (rule for obj, rule, _ in walk(argument) if obj is not argument)
+            return any(rule.is_ir if has_context else rule.role for rule in parts)
+        except OverBudget:
+            return True
+
+    def _check_part(self, obj: Any, rule: Rule, depth: int, is_result: bool) -> Bypass | None:
+        if id(obj) in self._key.mutables:
+            problem = f"the result holds an argument's {rule.name}"
+            return Bypass(BypassReason.MUTABLE_ARGUMENT, problem)
+        if rule.is_one_shot and depth == 0:
+            return Bypass(BypassReason.ONE_SHOT, f"the result's {rule.name} can be used only once")
+        if rule.role and (found := self._problem_with(obj, rule, is_result)):
+            return Bypass(BypassReason.SCOPE_TOO_WIDE, f"the result holds {found}")
+        if is_result and rule.role is Role.OPERATION and is_live(obj) and is_detached(obj):
+            problem = "the result's detached op can be inserted only once"
+            return Bypass(BypassReason.ONE_SHOT, problem)
+        return None
+
+    def _problem_with(self, handle: Any, rule: Rule, is_alive: bool) -> str | None:
+        """Say why an entry in this scope could outlive what `handle` refers to, if it could."""
+        scope = self._scope
+        if scope.context is None:
+            return f"a handle ({rule.name}), but no context is active"
+        if rule.is_ir and scope.kind != "insertion_point":
+            if self._is_own_symbol(handle, rule, is_alive):
+                return None
+            return f"IR ({rule.name}) that a {scope.kind} scope would outlive"
+        context_of = rule.context_of if is_alive else rule.stored_context
+        try:
+            is_ours = context_of is None or context_of(handle) is scope.context
+        except RuntimeError:
+            return f"a dead handle ({rule.name})" if is_alive else None
+        return None if is_ours else f"a handle ({rule.name}) of another context"
+
+    def _require_symbol(
+        self, handle: Any, rule: Rule, is_alive: bool, declared: ScopeKind, name: str
+    ) -> None:
+        if is_alive:
+            is_symbol = _is_symbol(handle, rule)
+        else:  # Unless it can be found in the module, it may be any op.
+            is_symbol = rule.role is Role.OPERATION and (
+                self._scope.kind != "module" or self._is_own_symbol(handle, rule, False)
+            )
+        needed = "module" if is_symbol else "insertion_point"
+        if needed != declared:
+            raise TypeError(
+                f"{name} returned IR ({rule.name}), which scope={declared!r} cannot hold; "
+                f"use scope={needed!r}"
+            )
+
+    def _is_own_symbol(self, handle: Any, rule: Rule, is_alive: bool) -> bool:
+        scope, narrowest = self._scope, self._narrowest
+        if not (isinstance(scope, ModuleScope) and isinstance(narrowest, InsertionPointScope)):
+            return False
+        if is_alive:
+            return _is_symbol(handle, rule) and scope.address in map(address, ancestors(handle))
+        # It must not be touched, so its address is looked for among the module's live ops.
+        wanted, around = handle_address(handle), ancestors(owner_of(narrowest.ip))
+        modules = (op for op in around if address(op) == scope.address)
+        ops = (op for module in modules for op in module.regions[0].blocks[0].operations)
+        return any(address(op) == wanted and symbol_name(op) is not None for op in ops)
 
 
-def _is_symbol(handle: Any, rule: Rule, depth: int) -> bool:
-    is_op = rule.role is Role.OPERATION and depth <= 1 and is_live(handle)
-    return is_op and "sym_name" in handle.operation.attributes
-
-
-def walk(root: object) -> Iterator[tuple[Any, Rule, int]]:
-    """All that `root` holds, through containers and a few other objects, and how many of those."""
-    seen = set()
-    queue: list[tuple[Any, int]] = [(root, 0)]
-    for obj, depth in queue:
-        rule = rule_for(type(obj))
-        if rule.kind <= Kind.FLOAT or id(obj) in seen:
-            continue
-        seen.add(id(obj))
-        yield obj, rule, depth
-        if rule.is_container:
-            queue += ((part, depth) for part in contents(obj))
-        elif depth < _OBJECT_DEPTH and rule.is_opened:
-            queue += ((part, depth + 1) for part in contents(obj))
+def _is_symbol(handle: Any, rule: Rule) -> bool:
+    return rule.role is Role.OPERATION and is_live(handle) and symbol_name(handle) is not None

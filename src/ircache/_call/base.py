@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from .._mlir import Binding
 from .._observe import EntryInfo, Explanation, Metrics, OnEvict, ScopeKind, register, retire
 from .._stores import MakeStore
+from .accelerator import Counters
 
 Args: TypeAlias = tuple[Any, ...]
 Kwargs: TypeAlias = dict[str, Any]
@@ -37,11 +38,13 @@ class BaseCache(abc.ABC):
 
     # `clear_all()` passes over a cache whose entries outlive the process.
     is_persistent = False
+    # Whether the accelerator may serve calls in place of `call`.
+    is_accelerable = False
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self.function = function
         self.options = options
-        self.metrics = Metrics(options.name or _default_name(function))
+        self.metrics = Metrics(options.name or _default_name(function), Counters())
         register(self.metrics, self)
 
     @abc.abstractmethod

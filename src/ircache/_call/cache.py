@@ -1,14 +1,14 @@
-"""One cached call: find the scope, make the key, look up, run, store."""
+"""One cached call: find the scope, make the key, look up, run, admit and store."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator
 from threading import get_ident
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._base import Entry, epoch
-from .._keys import Arguments, Key, Keyer, Unkeyable, describe, forget_unused
-from .._mlir import Handle
+from .._base import Entry, epoch, local, origin
+from .._keys import Arguments, Key, Keyer, Split, Unkeyable, describe, forget_unused
+from .._mlir import Handle, Visits, visit, was_edited
 from .._observe import (
     Bypass,
     BypassReason,
@@ -20,57 +20,269 @@ from .._observe import (
     listeners,
     publish_call,
 )
-from .._scopes import Scope, Stores, locate
-from .._stores import MISSING, Store, Terms
-from . import admission as _admission
+from .._scopes import InsertionPointScope, Scope, Stores, locate, peek
+from .._stores import Store, StoreConfig
+from . import accelerator
+from .admission import Admission
 from .base import Args, BaseCache, Kwargs, Options
+from .check import is_checking
+from .explain import explain_bypass, explain_in
+from .rerun import check_hit, note_stored
+
+# The result of `depends_on` is keyed as a further keyword, under a name that no parameter has.
+DEPENDS_ON = "depends_on()"
 
 _CHANGED = Bypass(BypassReason.MUTABLE_ARGUMENT, "the body changed an argument")
-_ENDED = Bypass(BypassReason.EDITING, "the body edited IR that its arguments or scope rest on")
+_EDITED = Bypass(BypassReason.EDITING, "the body edited IR that its arguments or scope rest on")
 
 
-@dataclass(slots=True)
-class Site:
-    """Where a call's entry is. `home` is the narrowest scope that was found for it."""
+class CallScope(NamedTuple):
+    """Where a call's entry is. `narrowest` is the narrowest scope that was found for it."""
 
-    home: Scope
+    narrowest: Scope
     scope: Scope
-    frees: int  # As `home` counted them when this was found.
     store: Store
 
 
-Place = tuple[Scope, Scope, int]  # The part of a Site that functions can share.
+class Call:
+    """One call's arguments, and what is learnt while it is served."""
+
+    __slots__ = ("ambient", "args", "body_seconds", "hashed", "kwargs", "split")
+
+    def __init__(self, args: Args, kwargs: Kwargs, split: Split, hashed: Key | None = None) -> None:
+        self.args, self.kwargs, self.split = args, kwargs, split
+        # It has the hashes that the accelerator has already asked the arguments for.
+        self.hashed = hashed
+        self.ambient: Kwargs | None = None
+        self.body_seconds = 0.0
+
+    @contextlib.contextmanager
+    def not_timed(self) -> Iterator[None]:
+        """Leave a check out of ircache's own time, which is that of a run without it."""
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            self.body_seconds += perf_counter() - start
 
 
 class Cache(BaseCache):
-    """All that stands behind one decorated function."""
+    """An in-memory cache. The accelerator serves its common calls without `call`."""
 
-    lasting = False  # Whether module scopes outlive their `with`, as `outline` needs.
+    is_accelerable = True
+    # Whether module scopes outlast `with` blocks, as those of `outline` may.
+    outlasts_with = False
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self.arguments = Arguments(function, options.ignore)
         self.keyer = Keyer(options.typed, options.hasher)
-        self.stores = Stores(lambda scope: options.store(terms, scope))
+        self.stores = Stores(lambda scope: options.store(config, scope))
         super().__init__(function, options)
-        self.counters = self.metrics.counters
-        self.terms = terms = Terms(self.metrics, options.on_evict, options.maxsize, self.counters)
-        self.last_site: tuple[object, int, Site | None] = (None, 0, None)
+        config = StoreConfig(
+            self.metrics, options.on_evict, options.maxsize, accelerator.Table, accelerator.Entry
+        )
+        self._last_scope: tuple[object, int, CallScope | None] = (None, 0, None)
+
+    def call(self, args: Args, kwargs: Kwargs, hashed: Key | None = None) -> Any:
+        start, call = perf_counter(), Call(args, kwargs, self.arguments.split(args, kwargs), hashed)
+        try:
+            where = self.find_scope(call.split.ip, call.split.context)
+            if isinstance(where, Bypass):
+                return self.skip(where, call)
+            return self.serve(where, call)
+        finally:
+            self.metrics.count_seconds(0.0, perf_counter() - start - call.body_seconds)
+
+    def find_scope(self, ip: Handle | None, context: Handle | None) -> CallScope | Bypass:
+        when, thread, last = self._last_scope
+        now = epoch[0]
+        if last and when is now and thread == get_ident() and ip is None and context is None:
+            return last
+        found = locate(self.options.scope, self.options.binding, ip, context)
+        if isinstance(found, Bypass):
+            return found
+        narrowest, is_stable = found
+        where = self.open_under(narrowest)
+        if where and is_stable:
+            self._last_scope = now, get_ident(), where
+        return where or _EDITED
+
+    def scope_under(self, narrowest: Scope) -> Scope:
+        return narrowest.module(self.outlasts_with) if self.options.scope == "module" else narrowest
+
+    def open_under(self, narrowest: Scope) -> CallScope | None:
+        """None if that scope has closed."""
+        scope = self.scope_under(narrowest)
+        store = self.stores.open(scope)
+        return None if narrowest.closed else CallScope(narrowest, scope, store)
+
+    def serve(self, where: CallScope, call: Call) -> Any:
+        key = self.key(call, call.hashed)
+        if isinstance(key, Bypass):
+            return self.skip(key, call)
+        found = where.store.get(key)
+        if found is None:
+            return self._miss(where, key, call)
+        self.count("hit", key)
+        thread = local.thread
+        if call.split.ip is not None and thread.visited:
+            visit(call.split.ip)  # The result is there, although nothing is built.
+        if is_checking() and not thread.quiet:
+            with call.not_timed():
+                return check_hit(self, where.narrowest, *found, call.args, call.kwargs)
+        return found[1]
+
+    def key(self, call: Call, before: Key | None = None) -> Key | Bypass:
+        """`before` is this call's key from before its body ran."""
+        args, kwargs = call.split.args, call.split.kwargs
+        if self.options.key:
+            try:
+                args, kwargs = (self.options.key(*call.args, **call.kwargs),), {}
+            except Exception as error:
+                return Bypass(BypassReason.UNKEYABLE, f"key= raised {type(error).__name__}")
+        return self.key_of(call, args, kwargs, before)
+
+    def key_of(self, call: Call, args: Args, kwargs: Kwargs, before: Key | None) -> Key | Bypass:
+        """The key of these arguments, and of what `depends_on` gives."""
+        if self.options.depends_on:
+            try:
+                call.ambient = call.ambient or {DEPENDS_ON: self.options.depends_on()}
+            except Exception as error:
+                return Bypass(BypassReason.UNKEYABLE, f"depends_on raised {type(error).__name__}")
+            kwargs = kwargs | call.ambient
+        try:
+            return self.keyer.key(args, kwargs, before)
+        except Unkeyable as error:
+            return Bypass(BypassReason.UNKEYABLE, f"{self.label(error.position)} {error}")
+
+    def label(self, position: int | str) -> str:
+        """How to speak of what is at this place in a key."""
+        if position == DEPENDS_ON:
+            return "the result of depends_on"
+        return "the result of key=" if self.options.key else self.arguments.label(position)
+
+    def skip(self, bypass: Bypass, call: Call) -> Any:
+        self.metrics.count_bypass(bypass)
+        return self.timed(call, self.function, *call.args, **call.kwargs)
+
+    def timed(self, call: Call, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        start = perf_counter()
+        try:
+            return body(*args, **kwargs)
+        finally:
+            seconds = perf_counter() - start
+            call.body_seconds += seconds
+            self.metrics.count_seconds(seconds, 0.0)
+
+    def _miss(self, where: CallScope, key: Key, call: Call) -> Any:
+        if bypass := Admission(key, where.narrowest, where.scope).check_key(call.split):
+            return self.skip(bypass, call)
+        visits: Visits = {}
+        visited = local.thread.visited
+        depth = len(visited)
+        try:
+            try:
+                visited.append(visits)
+                result = self.timed(call, self.function, *call.args, **call.kwargs)
+            finally:
+                del visited[depth:]
+            bypass = self._keep(where, key, call, result, visits)
+            return result
+        finally:
+            self.count(bypass or "miss", key)
+
+    def _keep(
+        self, where: CallScope, key: Key, call: Call, result: Any, visits: Visits
+    ) -> Bypass | None:
+        # The result is newer than any edit in the body, but an argument's IR may be gone.
+        if was_edited(visits, where.narrowest.context) and key.holds_ir():
+            return _EDITED
+        if where.store.table.closed:
+            if not (renewed := self.open_under(where.narrowest)):
+                return _EDITED
+            where = renewed
+        if key.can_change or self.options.key:
+            after = self.key(call, before=key)
+            if not isinstance(after, Key) or not key.is_same(after):
+                return _CHANGED
+            key = after
+        admission, options = Admission(key, where.narrowest, where.scope), self.options
+        bypass = admission.check_result(result, visits, options.scope, self.metrics.name)
+        if bypass or options.maxsize == 0:
+            return bypass
+        where.store.table.may_hold_foreign_ir |= admission.holds_foreign_ir
+        note_stored(where.store, key)
+        arguments = (*call.split.args, *call.split.kwargs.values())
+        return where.store.put(key, result, origin(), arguments, admission.owners_of_ir())
+
+    def count(self, outcome: Outcome | Bypass, key: Key) -> None:
+        if isinstance(outcome, Bypass):
+            self.metrics.count_bypass(outcome)
+            return
+        self.metrics.count_calls(outcome == "hit", outcome == "miss")
+        if listeners:
+            publish_call(CallEvent(self.metrics.name, outcome, describe(key.tokens, key.objects)))
+
+    def stable_scope(self) -> tuple[CallScope, object, Handle, bool, bool] | None:
+        """For the accelerator: where this thread's calls go, if that holds until the next epoch.
+
+        With it come its table and context, whether it may hold Values, and whether it ends with
+        a `with` block.
+        """
+        start = perf_counter()
+        where = None if is_checking() else self.find_scope(None, None)
+        self.metrics.count_seconds(0.0, perf_counter() - start)
+        if not isinstance(where, CallScope) or where is not self._last_scope[2]:
+            return None
+        scope = where.scope
+        holds_values = scope.kind == self.options.scope == "insertion_point"
+        is_entered = isinstance(scope, InsertionPointScope) and scope.is_entered
+        return where, where.store.table, scope.context, holds_values, is_entered
+
+    def resume(self, hashes: dict[int, tuple[object, int]], args: Args, kwargs: Kwargs) -> Any:
+        """For the accelerator: take over a call whose arguments it has hashed."""
+        return self.call(args, kwargs, Key((), hashes=hashes))
+
+    def finish(
+        self, where: CallScope, entry: Entry, visits: Visits, args: Args, kwargs: Kwargs
+    ) -> None:
+        """For the accelerator: take over a miss whose body it has run."""
+        start, bypass = perf_counter(), None
+        key = Key(entry.tokens, entry.objects, can_change=True)
+        try:
+            call = Call(args, kwargs, self.arguments.split(args, kwargs))
+            bypass = self._keep(where, key, call, entry.result, visits)
+        finally:
+            self.count(bypass or "miss", key)
+            self.metrics.count_seconds(0.0, perf_counter() - start)
 
     def explain(self, args: Args, kwargs: Kwargs) -> Explanation:
-        from .explain import explain
+        call, options = Call(args, kwargs, self.arguments.split(args, kwargs)), self.options
+        with peek(options.scope, options.binding, call.split.ip, call.split.context) as narrowest:
+            if isinstance(narrowest, Bypass):
+                return explain_bypass(narrowest)
+            scope = self.scope_under(narrowest)
+            key = self.preview(call, scope)
+            if isinstance(key, Bypass):
+                return explain_bypass(key)
+            if bypass := Admission(key, narrowest, scope).check_key(call.split):
+                return explain_bypass(bypass)
+            return explain_in(self, self.stores.reachable(), scope, key, self.label)
 
-        return explain(self, args, kwargs)
+    def preview(self, call: Call, scope: Scope) -> Key | Bypass:
+        """The key that a call would have in `scope`."""
+        return self.key(call)
 
     def entries(self) -> list[EntryInfo]:
         stores, now = self.stores.live(), perf_counter()
         return [
             EntryInfo(store.scope, describe(e.tokens, e.objects), e.hits, max(now - e.born, 0.0))
             for store in stores
-            for e in store.entries()
+            for e in store.table.entries()
         ]
 
     def sizes(self) -> list[int]:
-        return [len(store) for store in self.stores.live()]
+        return [len(store.table) for store in self.stores.live()]
 
     def clear(self) -> None:
         self.stores.clear(EvictionCause.CLEARED)
@@ -79,149 +291,3 @@ class Cache(BaseCache):
     def release(self) -> None:
         self.stores.clear(EvictionCause.COLLECTED)
         super().release()
-
-    def call(self, args: Args, kwargs: Kwargs) -> Any:
-        keyed_args, keyed_kwargs, ip, context = args, kwargs, None, None
-        if kwargs or len(args) > self.arguments.plain_count:
-            keyed_args, keyed_kwargs, ip, context = self.arguments.split(args, kwargs)
-        site = self.site(ip, context)
-        if not isinstance(site, Site):
-            return self.skip(site, args, kwargs)
-        key = self.key(args, kwargs, keyed_args, keyed_kwargs)
-        if not isinstance(key, Key):
-            return self.skip(key, args, kwargs)
-
-        result = site.store.get(key)
-        if result is MISSING:
-            return self._miss(site, key, args, kwargs)
-        self.count_hit(key)
-        return result
-
-    def site(self, ip: Handle | None = None, context: Handle | None = None) -> Site | Bypass:
-        when, thread, last = self.last_site
-        now = epoch[0]
-        if last and when is now and thread == get_ident() and ip is None and context is None:
-            return last
-        found = locate(self.options.scope, self.options.binding, ip, context)
-        if isinstance(found, Bypass):
-            return found
-        home, is_stable = found
-        site = self.site_at(home)
-        if site and is_stable:
-            self.last_site = now, get_ident(), site
-        return site or _ENDED
-
-    def stable_place(self) -> tuple[Place, Handle, bool] | None:
-        """For the accelerator: where this thread's calls go, if that holds for the epoch.
-
-        With it come the context, and whether an entry there may hold Values.
-        """
-        declared = self.options.scope
-        found = locate(declared, self.options.binding, None, None)
-        if isinstance(found, Bypass) or not found[1]:
-            return None
-        home = found[0]
-        scope = self.scope_at(home)
-        return (home, scope, home.frees), scope.context, declared == scope.kind == "insertion_point"
-
-    def scope_at(self, home: Scope) -> Scope:
-        return home.module(self.lasting) if self.options.scope == "module" else home
-
-    def site_at(self, home: Scope) -> Site | None:
-        """None if `home` has closed."""
-        scope = self.scope_at(home)
-        store = self.stores.open(scope)
-        return None if home.closed else Site(home, scope, home.frees, store)
-
-    def key(
-        self,
-        args: Args,
-        kwargs: Kwargs,
-        keyed_args: Args,
-        keyed_kwargs: Kwargs,
-        before: Key | None = None,
-    ) -> Key | Bypass:
-        stand_in = self.options.key
-        try:
-            if stand_in:
-                keyed_args, keyed_kwargs = (stand_in(*args, **kwargs),), {}
-            return self.keyer.key(keyed_args, keyed_kwargs, before)
-        except Unkeyable as error:
-            return Bypass(BypassReason.UNKEYABLE, f"{self.label(error.position)} {error}")
-        except Exception as error:
-            return Bypass(BypassReason.UNKEYABLE, f"key= raised {type(error).__name__}")
-
-    def preview(self, args: Args, kwargs: Kwargs, context: Handle | None) -> Key | Bypass:
-        """The key that a call in `context` would have."""
-        return self.key(args, kwargs, *self.arguments.split(args, kwargs)[:2])
-
-    def label(self, position: int | str) -> str:
-        return "the result of key=" if self.options.key else self.arguments.label(position)
-
-    def skip(self, bypass: Bypass, args: Args, kwargs: Kwargs) -> Any:
-        self.metrics.count_bypass(bypass)
-        return self._run(args, kwargs)
-
-    def _run(self, args: Args, kwargs: Kwargs) -> Any:
-        start = perf_counter()
-        try:
-            return self.function(*args, **kwargs)
-        finally:
-            seconds = perf_counter() - start
-            self.counters.body_seconds += seconds
-
-    def _miss(self, site: Site, key: Key, args: Args, kwargs: Kwargs) -> Any:
-        if misfit := _admission.check_key(key, site.scope):
-            return self.skip(misfit, args, kwargs)
-        bypass = None
-        try:
-            result = self._run(args, kwargs)
-            bypass = self._keep(site, key, result, args, kwargs)
-            return result
-        finally:
-            self.count(key, bypass)
-
-    def finish(self, place: Place, store: Store, entry: Entry, args: Args, kwargs: Kwargs) -> None:
-        """Take over a miss whose body the accelerator has run."""
-        key, bypass = Key.restore(self.keyer, entry.tokens, entry.objects), None
-        try:
-            bypass = self._keep(Site(*place, store), key, entry.result, args, kwargs)
-        finally:
-            self.count(key, bypass)
-
-    def _keep(self, site: Site, key: Key, result: Any, args: Args, kwargs: Kwargs) -> Bypass | None:
-        split = self.arguments.split(args, kwargs)
-        if site.store.closed:
-            # The result is as new as the edit, but a Value among the arguments may be gone.
-            may_be_stale = site.home.frees != site.frees and key.holds_ir()
-            if may_be_stale or not (renewed := self.site_at(site.home)):
-                return _ENDED
-            site = renewed
-        if key.can_change or self.options.key:
-            after = self.key(args, kwargs, split.args, split.kwargs, before=key)
-            if not isinstance(after, Key) or not key.is_same(after):
-                return _CHANGED
-            key = after
-        name, declared = self.metrics.name, self.options.scope
-        bypass = _admission.check_result(result, key, site.scope, declared, name)
-        if bypass or self.options.maxsize == 0:
-            return bypass
-        arguments = (*split.args, *split.kwargs.values())
-        return site.store.put(key, result, arguments, _admission.owners_of_ir(key, site.scope))
-
-    def count_hit(self, key: Key) -> None:
-        self.counters.hits += 1
-        if listeners:
-            self._announce("hit", key)
-
-    def count(self, key: Key, bypass: Bypass | None) -> None:
-        """Count a call whose body has run."""
-        if bypass:
-            self.metrics.count_bypass(bypass)
-            return
-        self.counters.misses += 1
-        if listeners:
-            self._announce("miss", key)
-
-    def _announce(self, kind: Outcome, key: Key) -> None:
-        publish_call(CallEvent(self.metrics.name, kind, describe(key.tokens, key.objects)))

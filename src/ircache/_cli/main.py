@@ -4,14 +4,14 @@ import argparse
 from collections.abc import Sequence
 
 from .. import __version__
-from .._base import speedups
+from .._call import IS_ACCELERATED
 from . import cache, run
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` names, and return its exit status."""
     parser = argparse.ArgumentParser(prog="ircache", description="Caches for MLIR DSLs.")
-    implementation = "C accelerator" if speedups else "pure Python"
+    implementation = "C accelerator" if IS_ACCELERATED else "pure Python"
     parser.add_argument(
         "--version", action="version", version=f"ircache {__version__} ({implementation})"
     )

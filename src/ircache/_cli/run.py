@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator
 
 from .._api import report
-from .._base import local
+from .._call import check_all_threads
 from .program import Program
 
 
@@ -49,7 +49,7 @@ def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     if json_path and (problem := _check_output(json_path, argv[0])):
         parser.error(f"cannot write --json {options.json}: {problem}")
     if options.check:
-        local.thread.checking += 1
+        check_all_threads()
         os.environ["IRCACHE_CHECK"] = "1"  # This reaches the program's child processes.
     if options.cute:
         from ..integrations import cute

@@ -1,79 +1,61 @@
 """What a call is: rules, tokens, hashers and fingerprints."""
 
-from .._mlir import quietly
-from .arguments import Arguments
+from .arguments import Arguments, Split
+from .budget import MAX_DEPTH, MAX_GROWABLE_ITEMS, MAX_PARTS, OverBudget
 from .describe import Argument, arguments, describe
+from .equality import own_equal, own_hash
 from .fingerprint import fingerprint, ir_digest
 from .hashers import LONG_TEXT, Hasher, forget_unused, resolve
-from .key import (
-    ATOM,
-    FLOAT,
-    HANDLE,
-    IDENTITY,
-    MAX_DEPTH,
-    WRAPPER,
-    Key,
-    Keyer,
-    Unkeyable,
-    Weak,
-    float_token,
-    is_shape,
-)
+from .key import Key, Keyer, Unkeyable, Weak
 from .names import identifier, short_name
 from .rules import (
     BY_IDENTITY,
     KEYWORD,
-    SHAPE,
     STATE,
     Kind,
     Rule,
     context_of,
+    on_forget,
     register_key,
     registered_key,
     rule_for,
-    rules,
 )
-from .scratch import cut_loose, plain, saved, values_of
+from .walk import OBJECT_DEPTH, walk
 
 __all__ = [
-    "ATOM",
     "BY_IDENTITY",
-    "FLOAT",
-    "HANDLE",
-    "IDENTITY",
     "KEYWORD",
     "LONG_TEXT",
     "MAX_DEPTH",
-    "SHAPE",
+    "MAX_GROWABLE_ITEMS",
+    "MAX_PARTS",
+    "OBJECT_DEPTH",
     "STATE",
-    "WRAPPER",
     "Argument",
     "Arguments",
     "Hasher",
     "Key",
     "Keyer",
     "Kind",
+    "OverBudget",
     "Rule",
+    "Split",
     "Unkeyable",
     "Weak",
     "arguments",
     "context_of",
-    "cut_loose",
     "describe",
     "fingerprint",
-    "float_token",
     "forget_unused",
     "identifier",
     "ir_digest",
-    "is_shape",
-    "plain",
-    "quietly",
+    "on_forget",
+    "own_equal",
+    "own_hash",
     "register_key",
     "registered_key",
     "resolve",
     "rule_for",
-    "rules",
-    "saved",
     "short_name",
-    "values_of",
+    "walk",
 ]

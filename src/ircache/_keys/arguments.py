@@ -1,11 +1,12 @@
 """Which of a call's arguments choose its scope, and which make its key."""
 
-import inspect
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from inspect import Parameter
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._base import signature
 from .._mlir import Handle, Role
 from .rules import context_of, rule_for
 
@@ -15,7 +16,10 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 _CHOSE_THE_SCOPE = object()
 
 
-class Split(NamedTuple):
+@dataclass(slots=True)
+class Split:
+    """The arguments that are keyed, and those that choose the scope."""
+
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     ip: Handle | None
@@ -23,6 +27,8 @@ class Split(NamedTuple):
 
 
 class Arguments:
+    """Splits the calls of one function."""
+
     def __init__(self, function: Callable[..., Any], ignore: Iterable[str]) -> None:
         parameters = _parameters(function)
         named = [p.name for p in parameters if p.kind not in _VARIADIC]
@@ -34,6 +40,7 @@ class Arguments:
             raise ValueError(f"ignore names {min(unknown)!r}, but the parameters are: {choices}")
 
         self._positional = positional
+        self.is_method = positional[:1] == ["self"]
         self._kept = [name for name in positional if name not in ignore]
         self.ignored_positions = frozenset(i for i, n in enumerate(positional) if n in ignore)
         self.ignored_names = frozenset(
@@ -43,11 +50,13 @@ class Arguments:
             index for index, name in enumerate(positional) if name in ("ip", "context")
         )
         # A call with no keywords, and no more arguments than this, needs no splitting.
-        self.plain_count = min(self.ignored_positions | self._scope_positions, default=sys.maxsize)
+        self._plain_count = min(self.ignored_positions | self._scope_positions, default=sys.maxsize)
 
     def split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Split:
+        if not kwargs and len(args) <= self._plain_count:
+            return Split(args, kwargs, None, None)
         given = kwargs
-        if len(args) > self.plain_count:
+        if len(args) > self._plain_count:
             given = dict(zip(self._positional, args, strict=False)) | kwargs
         ip, context = given.get("ip"), given.get("context")
         if ip is not None and not _is_ip(ip):
@@ -59,7 +68,7 @@ class Arguments:
             context = None
         chosen = {name for name, arg in (("ip", ip), ("context", context)) if arg is not None}
 
-        if len(args) > self.plain_count:
+        if len(args) > self._plain_count:
             kept = [
                 _CHOSE_THE_SCOPE
                 if index in self._scope_positions and self._positional[index] in chosen
@@ -92,10 +101,10 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     """A wrapper's own parameters if it names them, since they may not be those that it wraps."""
     for follow_wrapped in (False, True):
         try:
-            signature = inspect.signature(function, follow_wrapped=follow_wrapped)
+            found = signature(function, follow_wrapped=follow_wrapped)
         except (TypeError, ValueError):
             continue
-        parameters = list(signature.parameters.values())
+        parameters = list(found.parameters.values())
         if follow_wrapped or all(p.kind is not Parameter.VAR_POSITIONAL for p in parameters):
             return parameters
     return [Parameter("kwargs", Parameter.VAR_KEYWORD)]

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from .equality import Summary
 from .key import Weak
-from .rules import KEYWORD, SHAPE, SHARED, Kind, Rule
+from .rules import KEYWORD, SHARED, Kind, Rule
 
 _KEY_WIDTH = 120
 _TEXT_WIDTH = 24
@@ -53,22 +54,20 @@ class _Reader:
     def __init__(self, tokens: tuple[Any, ...], objects: Sequence[Any]) -> None:
         self.at = 0
         self._tokens = tokens
-        self._objects = iter(objects)
+        self._objects = (obj for obj in objects if type(obj) is not Summary)
 
     def read(self) -> str:
         tag, payload = self._tokens[self.at : self.at + 2]
         self.at += 2
         if tag is SHARED:
             return "<large container>"
-        if tag is SHAPE:
-            return _shape(payload)
         if tag.kind is Kind.TEXT:
             return _text(payload)
         if tag.kind in (Kind.ATOM, Kind.FLOAT):
             return _number(payload)
         if tag.kind in (Kind.TUPLE, Kind.PARTS):
             return _container(tag, [self.read() for _ in range(payload)])
-        text = _name(next(self._objects)) or f"<{tag.name} {hash(payload) & 0xFFFFFFFF:08x}>"
+        text = _name(next(self._objects, None)) or f"<{tag.name} {hash(payload) & 0xFFFFFFFF:08x}>"
         if tag.kind in (Kind.WRAPPER, Kind.UNIQUE_RECORD):
             text += self.read().replace("{}", "")
         return text
@@ -88,10 +87,6 @@ def _number(payload: Any) -> str:
     if type(payload) is int and payload.bit_length() > 128:
         return f"<{payload.bit_length():,}-bit int>"
     return repr(payload)
-
-
-def _shape(part: Any) -> str:
-    return _container(SHAPE, list(map(_shape, part))) if type(part) is tuple else _number(part)
 
 
 def _container(tag: Rule, parts: list[str]) -> str:

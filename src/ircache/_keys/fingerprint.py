@@ -15,15 +15,16 @@ from .._mlir import (
     bytecode,
     canonical_text,
     classify,
+    cut_loose,
     generic_text,
     is_lossy,
     lost_properties,
     problem_with,
     require_valid,
+    scratch,
     strip_locations,
 )
 from .hashers import encode
-from .scratch import cut_loose, scratch
 
 
 def fingerprint(x: object) -> str:

@@ -1,29 +1,28 @@
 """What a call is.
 
-A key has two halves. Its tokens are a flat tuple of (rule, payload) pairs whose payloads are
-plain data, so hashing and comparing them runs nobody's code. Its objects are the arguments that
-a token only gives the hash or `id` of. They confirm a match, and keep that `id` from being reused.
+A key has two halves. Its tokens are a flat tuple of (rule, payload) pairs whose payloads are plain
+data, so hashing and comparing them runs nobody's code. Its objects are the arguments that a token
+gives only the hash or `id` of. They confirm a match, and keep that `id` from being reused.
 """
 
-import contextlib
-import math
-import struct
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
-from .._base import pairs
-from . import hashers as _hashers
-from .equality import blurred, confirm, hash_of
-from .rules import KEYWORD, NUMBER, SHAPE, SHARED, STATE, Kind, Rule, rule_for, rules
+from .._base import length_of
+from .budget import Budget, OverBudget
+from .equality import HoldsIR, Summary, is_safe_to_compare, own_equal, own_hash
+from .hashers import LONG_TEXT, digest
+from .numbers import float_token, untyped_token
+from .rules import KEYWORD, NUMBER, SHARED, STATE, Kind, Rule, rule_for, rules, state_parts
 
-MAX_DEPTH = 64
 # A container with more tokens than this is spelled out once, however often it occurs.
-_LONG_SPAN = 512
-_SHAPE_PARTS = 32
+_LONG_SPAN = 256
+_NOTHING: Mapping[int, Any] = MappingProxyType({})
+_SAME_OBJECT = Rule("object", Kind.UNIQUE_RECORD)
 
-ATOM, TEXT, FLOAT, TUPLE, PARTS, IDENTITY, HANDLE, WRAPPER, ORDINARY, UNIQUE_RECORD, _ = Kind
-_bits = struct.Struct("d").pack
+ATOM, TEXT, FLOAT, TUPLE, PARTS, IDENTITY, HANDLE, WRAPPER, OWN_EQUALITY, OWN_HASH, UNIQUE, _ = Kind
 
 
 class Unkeyable(Exception):
@@ -35,186 +34,29 @@ class Unkeyable(Exception):
 
 
 class Weak(weakref.ref[Any]):
-    """Stands in an entry for what a weak cache does not hold."""
+    """Stands in an entry for an object that the entry must not keep alive."""
 
     __slots__ = ()
-
-
-class Keyer:
-    """Makes keys with one cache's options."""
-
-    def __init__(self, typed: bool, hasher: Callable[[bytes], bytes] | None) -> None:
-        self.typed = typed
-        self.hasher = hasher
-        # Most calls pass only these, and need no walk.
-        simple = (type(None), int, bool) if hasher else (type(None), int, bool, str, bytes)
-        self._simple = {id(cls): self.tag(rule_for(cls)) for cls in simple}
-
-    def tag(self, rule: Rule) -> Rule:
-        return (not self.typed and rule.untyped_tag) or rule.typed_tag or rule
-
-    def key(
-        self, args: Sequence[Any], kwargs: dict[str, Any], before: "Key | None" = None
-    ) -> "Key":
-        """Raises `Unkeyable`. `before` is this call's key from before its body ran."""
-        key = Key(self, before)
-        tokens, simple = key.parts, self._simple
-        position: int | str = 0
-        try:
-            for position, arg in enumerate(args):  # noqa: B007
-                if tag := simple.get(id(type(arg))):
-                    tokens += (tag, arg)
-                else:
-                    key.add(arg, 0)
-            for position, arg in kwargs.items():
-                tokens += (KEYWORD, str.__str__(position))
-                key.add(arg, 0)
-        except Unkeyable as error:
-            error.position = position
-            raise
-        except Exception as error:
-            raise Unkeyable(f"raised {type(error).__name__} when keyed", position) from None
-        return key.finish()
 
 
 class Key:
     """The key of one call."""
 
-    __slots__ = (
-        "_hashes",
-        "_keyer",
-        "_numbers",
-        "_records",
-        "_spans",
-        "can_change",
-        "mutables",
-        "objects",
-        "parts",
-        "tokens",
-    )
+    __slots__ = ("can_change", "hashes", "mutables", "objects", "tokens")
 
-    def __init__(self, keyer: Keyer, before: "Key | None") -> None:
-        self._keyer = keyer
-        self.parts: list[Any] = []
-        self.objects: list[Any] = []
-        self.can_change = False
-        self.mutables: dict[int, object] = {}
-        self._hashes: dict[int, tuple[object, int]] = before._hashes if before else {}
-        self._records: set[int] = set()
-        self._spans: dict[tuple[tuple[Any, ...], tuple[int, ...]], tuple[int, list[Any]]] = {}
-        self._numbers: dict[int, tuple[object, int]] = {}
-
-    @classmethod
-    def restore(cls, keyer: Keyer, tokens: tuple[Any, ...], objects: Iterable[Any]) -> "Key":
-        """The key that the accelerator made."""
-        key = cls(keyer, None)
-        key.tokens, key.objects, key.can_change = tokens, list(objects), True
-        return key
-
-    def finish(self) -> "Key":
-        for (span, _), (_, objects) in self._spans.items():
-            self.parts += (SHARED, span)
-            self.objects += objects
-        self.tokens = tuple(self.parts)
-        return self
-
-    def add(self, obj: Any, depth: int) -> None:
-        rule = rules.get(id(type(obj))) or rule_for(type(obj))
-        kind, keyer = rule.kind, self._keyer
-        if rule.untyped_tag and not keyer.typed and (number := _as_real(obj)) is not None:
-            self.parts += (NUMBER, float_token(number) if type(number) is float else number)
-        elif kind is ATOM:
-            self.parts += (rule, obj)
-        elif kind is IDENTITY:
-            self._add_object(rule, id(obj), obj)
-        elif kind is HANDLE:
-            self._add_object(rule.typed_tag or rule, rule.hash(obj), obj)
-        elif kind is TUPLE and keyer.typed and depth < MAX_DEPTH - _SHAPE_PARTS and is_shape(obj):
-            self.parts += (SHAPE, obj)
-        elif kind is TUPLE:
-            self._add_parts(rule, obj, obj, depth)
-        elif kind is FLOAT:
-            self.parts += (rule, float_token(obj))
-        elif kind is TEXT:
-            if keyer.hasher and len(obj) > _hashers.LONG_TEXT:
-                obj = (len(obj), _hashers.digest(keyer.hasher, obj))
-            self.parts += (rule, obj)
-        elif kind is WRAPPER:
-            self._add_object(rule, rule.hash(obj), obj)
-            self._add_snapshot(STATE, object.__getattribute__(obj, "__dict__"), pairs, depth)
-        elif kind is PARTS:
-            self._add_snapshot(rule, obj, rule.parts, depth)
-        elif kind is ORDINARY:
-            self._add_ordinary(rule, obj, depth)
-        elif kind is UNIQUE_RECORD:
-            self._add_unique_record(rule, obj, depth)
-        else:
-            raise Unkeyable(f"holds a {rule.name}, which cannot be keyed")
-
-    def _add_object(self, tag: Rule, token: object, obj: object) -> None:
-        self.parts += (tag, token)
-        self.objects.append(obj)
-
-    def _add_ordinary(self, rule: Rule, obj: Any, depth: int) -> None:
-        unseen = blurred(obj, self._keyer.typed)
-        if unseen is not None and id(obj) not in self._hashes:
-            try:
-                self._hashes[id(obj)] = obj, hash_of(obj, rule)
-            except TypeError:
-                raise Unkeyable(f"holds a {rule.name}, which is not hashable") from None
-        if unseen is not None and not rule.emits_ir:
-            self._add_object(rule, (self._hashes[id(obj)][1], *unseen), obj)
-        elif rule.by_state:
-            self._add_snapshot(rule.by_state, obj, rule.by_state.parts, depth)
-        else:
-            raise Unkeyable(f"holds a {rule.name}, whose == may emit IR")
-
-    def _add_unique_record(self, rule: Rule, obj: Any, depth: int) -> None:
-        assert rule.by_state
-        self._add_object(rule, id(obj), obj)
-        tokens, objects = len(self.parts), len(self.objects)
-        if id(obj) not in self._records:  # Records often refer to each other.
-            self._records.add(id(obj))
-            with contextlib.suppress(Unkeyable):
-                return self._add_snapshot(rule.by_state, obj, rule.by_state.parts, depth)
-        self.parts[tokens:] = (STATE, 0)
-        del self.objects[objects:]
-
-    def _add_snapshot(
-        self, rule: Rule, obj: object, parts: Callable[[Any], Sequence[Any]], depth: int
+    def __init__(
+        self,
+        tokens: tuple[Any, ...],
+        objects: Sequence[Any] = (),
+        can_change: bool = False,
+        mutables: Mapping[int, object] = _NOTHING,
+        hashes: Mapping[int, tuple[object, int]] = _NOTHING,
     ) -> None:
-        self.can_change = True
-        if rule.is_mutable:
-            self.mutables[id(obj)] = obj
-        items = () if id(obj) in self._numbers else parts(obj)
-        self._add_parts(rule.typed_tag or rule, obj, items, depth)
-
-    def _add_parts(self, tag: Rule, obj: object, items: Sequence[Any], depth: int) -> None:
-        tokens = self.parts
-        if known := self._numbers.get(id(obj)):
-            tokens += (SHARED, known[1])
-            return
-        if depth >= MAX_DEPTH:
-            raise Unkeyable(f"contains itself or is nested more than {MAX_DEPTH} deep")
-        start, first_object = len(tokens), len(self.objects)
-        tokens += (tag, len(items))
-        simple = self._keyer._simple
-        for item in items:
-            if item_tag := simple.get(id(type(item))):
-                tokens += (item_tag, item)
-            else:
-                self.add(item, depth + 1)
-        if len(tokens) - start > _LONG_SPAN:
-            self._share(obj, start, first_object)
-
-    def _share(self, obj: object, start: int, first_object: int) -> None:
-        """Replace the tokens from `start` on with a number that equal spans share."""
-        objects = self.objects[first_object:]
-        span = tuple(self.parts[start:]), tuple(map(id, objects))
-        number, _ = self._spans.setdefault(span, (len(self._spans), objects))
-        self._numbers[id(obj)] = obj, number
-        self.parts[start:] = (SHARED, number)
-        del self.objects[first_object:]
+        self.tokens, self.objects = tokens, objects
+        # Whether the body could make the same arguments give another key.
+        self.can_change = can_change
+        # The mutable objects that it has a snapshot of, and those whose own hash it has, by `id`.
+        self.mutables, self.hashes = mutables, hashes
 
     def holds_ir(self) -> bool:
         """Whether an edit could free something in this key."""
@@ -225,45 +67,178 @@ class Key:
 
     def matches(self, objects: Iterable[Any]) -> bool:
         """Whether an entry with this key's tokens, and these objects, is for this key."""
-        for mine, theirs in zip(self.objects, objects, strict=True):
-            if type(theirs) is Weak and (theirs := theirs()) is None:
+        for mine, stored in zip(self.objects, objects):  # noqa: B905 (`strict=` is slow.)
+            if type(stored) is Weak and (stored := stored()) is None:
                 return False
-            if mine is not theirs and not confirm(mine, theirs):
+            if mine is stored:
+                continue
+            if type(mine) is Summary:
+                is_equal = mine.agrees_with(stored)
+            elif (rule := rule_for(type(mine))).kind is OWN_EQUALITY:
+                is_equal = is_safe_to_compare(rule, stored) and own_equal(rule, stored, mine)
+            else:
+                is_equal = rule.equal(stored, mine) is True
+            if not is_equal:
                 return False
         return True
 
 
-def is_shape(items: tuple[Any, ...]) -> bool:
-    """Whether this is a few ints in nested tuples. It is then plain data, and a single token."""
-    if (room := _SHAPE_PARTS - len(items)) < 0:
-        return False
-    parts = [*items]
-    for part in parts:
-        if type(part) is not int:
-            if type(part) is not tuple or (room := room - len(part)) < 0:
-                return False
-            parts += part
-    return True
+class Keyer:
+    """Makes keys with one cache's options."""
+
+    def __init__(self, typed: bool, hasher: Callable[[bytes], bytes] | None) -> None:
+        self.typed = typed
+        self.hasher = hasher
+        # An instance of one of these classes is its own token. Most calls pass nothing else.
+        classes = (type(None), int, bool) if hasher else (type(None), int, bool, str, bytes)
+        self.atom_tags = {id(cls): self.tag(rule_for(cls)) for cls in classes}
+
+    def tag(self, rule: Rule) -> Rule:
+        return (not self.typed and rule.untyped_tag) or rule.typed_tag or rule
+
+    def key(self, args: Sequence[Any], kwargs: dict[str, Any], before: Key | None = None) -> Key:
+        """Raises `Unkeyable`. `before` is this call's key from before its body ran."""
+        tokens: list[Any] = []
+        builder = None
+        given: Iterable[Any] = [*enumerate(args), *kwargs.items()] if kwargs else enumerate(args)
+        for position, arg in given:
+            if type(position) is not int:
+                tokens += (KEYWORD, str.__str__(position))
+            if tag := self.atom_tags.get(id(type(arg))):
+                tokens += (tag, arg)
+                continue
+            builder = builder or _KeyBuilder(self, tokens, before)
+            try:
+                builder.budget = Budget()
+                builder.add(arg, 0)
+            except (Unkeyable, OverBudget) as error:
+                raise Unkeyable(str(error), position) from None
+            except Exception as error:
+                raise Unkeyable(f"raised {type(error).__name__} when keyed", position) from None
+        return builder.finish() if builder else Key(tuple(tokens))
 
 
-def float_token(number: float) -> float | bytes:
-    """The float itself where `==` tells it from every other, else its bits."""
-    if number != number or (number == 0 and math.copysign(1, number) < 0):
-        return _bits(number)
-    return number
+class _KeyBuilder:
+    """Adds the tokens and objects of arguments that are no atoms."""
 
+    budget: Budget
 
-def _as_real(number: Any) -> int | float | None:
-    """The builtin number that equals this one, if there is one."""
-    if type(number) in (int, float, bool):
-        return number  # type: ignore[no-any-return]
-    try:
-        if number.imag or math.copysign(1, number.imag) < 0:
-            return None
-        real = number.real
-        for convert in (float, int):
-            if (converted := convert(real)) == real and (converted or not real):
-                return converted if convert is int or abs(converted) < 2**53 else int(real)
-    except (ArithmeticError, AttributeError, TypeError, ValueError):
-        pass
-    return None
+    def __init__(self, keyer: Keyer, tokens: list[Any], before: Key | None) -> None:
+        self._keyer = keyer
+        self._tokens = tokens
+        self._objects: list[Any] = []
+        self._can_change = False
+        self._mutables: dict[int, object] = {}
+        self._hashes = dict(before.hashes) if before else {}
+        self._records: set[int] = set()
+        # The number and objects of each long span of tokens, and the number of each long container.
+        self._spans: dict[tuple[tuple[Any, ...], tuple[int, ...]], tuple[int, list[Any]]] = {}
+        self._span_numbers: dict[int, tuple[object, int]] = {}
+
+    def finish(self) -> Key:
+        for (span, _), (_, objects) in self._spans.items():
+            self._tokens += (SHARED, span)
+            self._objects += objects
+        tokens = tuple(self._tokens)
+        return Key(tokens, self._objects, self._can_change, self._mutables, self._hashes)
+
+    def add(self, obj: Any, depth: int) -> None:
+        rule = rules.get(id(type(obj))) or rule_for(type(obj))
+        kind, keyer = rule.kind, self._keyer
+        if rule.untyped_tag and not keyer.typed and (number := untyped_token(obj)) is not None:
+            self._tokens += (NUMBER, number)
+        elif kind is IDENTITY:
+            self._add_object(rule, id(obj), obj)
+        elif kind is HANDLE:
+            self._add_object(rule.typed_tag or rule, rule.hash(obj), obj)
+        elif kind is TUPLE:
+            self._add_parts(rule, obj, obj, depth)
+        elif kind is OWN_EQUALITY or kind is OWN_HASH:
+            self._add_hashed(rule, obj, depth)
+        elif kind is FLOAT:
+            self._tokens += (rule, float_token(obj))
+        elif kind is WRAPPER:
+            self._add_object(rule, rule.hash(obj), obj)
+            self._can_change = True
+            self._add_parts(STATE, obj, state_parts(obj), depth)
+        elif kind is PARTS:
+            self._add_snapshot(rule, obj, depth)
+        elif kind is TEXT and keyer.hasher and len(obj) > LONG_TEXT:
+            self._tokens += (rule, (len(obj), digest(keyer.hasher, obj)))
+        elif kind is TEXT or kind is ATOM:
+            self._tokens += (rule, obj)
+        elif kind is UNIQUE:
+            self._add_unique_record(rule, obj, depth)
+        else:
+            raise Unkeyable(f"holds a {rule.name}, which cannot be keyed")
+
+    def _add_object(self, tag: Rule, token: object, obj: object) -> None:
+        self._tokens += (tag, token)
+        self._objects.append(obj)
+
+    def _add_hashed(self, rule: Rule, obj: Any, depth: int) -> None:
+        try:
+            if rule.emits_ir:
+                raise HoldsIR
+            summary = Summary(obj, rule, self._keyer.typed, self.budget)
+            if id(obj) not in self._hashes:  # As in `functools`, it is hashed once a call.
+                self._hashes[id(obj)] = obj, own_hash(rule, obj)
+        except TypeError:
+            raise Unkeyable(f"holds a {rule.name}, which is not hashable") from None
+        except HoldsIR:
+            if not rule.by_state:
+                raise Unkeyable(f"holds a {rule.name}, whose == may emit IR") from None
+            if rule.kind is OWN_HASH:
+                self._add_object(_SAME_OBJECT, id(obj), obj)
+            self._add_snapshot(rule.by_state, obj, depth)
+        else:
+            number = self._hashes[id(obj)][1]
+            self._objects.append(summary)
+            self._add_object(rule, (id(obj), number) if rule.kind is OWN_HASH else number, obj)
+
+    def _add_unique_record(self, rule: Rule, obj: Any, depth: int) -> None:
+        assert rule.by_state
+        self._add_object(rule, id(obj), obj)
+        tokens, objects = len(self._tokens), len(self._objects)
+        if id(obj) not in self._records:  # Records often refer to each other.
+            self._records.add(id(obj))
+            try:
+                return self._add_snapshot(rule.by_state, obj, depth)
+            except Unkeyable:
+                pass
+        self._tokens[tokens:] = (STATE, 0)
+        del self._objects[objects:]
+
+    def _add_snapshot(self, rule: Rule, obj: object, depth: int) -> None:
+        self._can_change = True
+        if rule.is_mutable:
+            self._mutables[id(obj)] = obj
+        if rule.is_growable:
+            self.budget.spend_on_growable(obj, length_of(obj))
+        parts = () if id(obj) in self._span_numbers else rule.parts(obj)
+        self._add_parts(rule.typed_tag or rule, obj, parts, depth)
+
+    def _add_parts(self, tag: Rule, obj: object, parts: Sequence[Any], depth: int) -> None:
+        tokens = self._tokens
+        if known := self._span_numbers.get(id(obj)):
+            tokens += (SHARED, known[1])
+            return
+        self.budget.spend(len(parts), depth)
+        start, first_object, atom_tags = len(tokens), len(self._objects), self._keyer.atom_tags
+        tokens += (tag, len(parts))
+        for part in parts:
+            if atom_tag := atom_tags.get(id(type(part))):
+                tokens += (atom_tag, part)
+            else:
+                self.add(part, depth + 1)
+        if len(tokens) - start > _LONG_SPAN:
+            self._share(obj, start, first_object)
+
+    def _share(self, obj: object, start: int, first_object: int) -> None:
+        """Replace the tokens from `start` on with a number that equal spans share."""
+        objects = self._objects[first_object:]
+        span = tuple(self._tokens[start:]), tuple(map(id, objects))
+        number, _ = self._spans.setdefault(span, (len(self._spans), objects))
+        self._span_numbers[id(obj)] = obj, number
+        self._tokens[start:] = (SHARED, number)
+        del self._objects[first_object:]

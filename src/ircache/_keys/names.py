@@ -20,6 +20,18 @@ def short_name(text: str, limit: int = 128) -> str:
 
     That name is a readable prefix and 160 bits of the text's SHA-256. It is a C identifier,
     and the same in every process and release.
+
+    Args:
+        text: Any text, such as a mangled name.
+        limit: The most characters that the name may have.
+
+    Raises:
+        TypeError: `text` is no str, or `limit` is no int.
+        ValueError: `limit` is under 34, which leaves no room for the digest.
+
+    Example:
+        >>> ircache.short_name("add"), len(ircache.short_name("tuple<i32>" * 100))
+        ('add', 128)
     """
     if not isinstance(text, str):
         raise TypeError(f"text must be a str, not {type(text).__name__}")

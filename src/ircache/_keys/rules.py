@@ -2,23 +2,38 @@
 
 import dataclasses
 import enum
+import functools
 import operator
 import sys
 import weakref
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from types import EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any, TypeVar
 
-from .._base import CONTAINERS, defines, has_native_state, pairs, slots_of, speedups, state_of
-from .._mlir import Binding, HandleClass, Role, classify
+from .._base import (
+    CONTAINERS,
+    defines,
+    has_native_state,
+    hides_dict,
+    pairs,
+    slots_of,
+    state_of,
+)
+from .._mlir import Binding, HandleClass, Role, address, classify
+from .budget import MAX_GROWABLE_ITEMS, MAX_PARTS
 
 T = TypeVar("T")
 Parts = Callable[[Any], Sequence[Any]]
 
+# Reading one item more than the budget allows is enough to be refused.
+_MOST_PARTS = MAX_PARTS + 1
+_MOST_ITEMS = MAX_GROWABLE_ITEMS + 1
+
 
 class Kind(enum.IntEnum):
-    """What goes into a key. `_c/key.c` has the same numbers."""
+    """What goes into a key. `_c/speedups.h` has the same numbers for the first nine."""
 
     ATOM = 0  # The object itself.
     TEXT = 1  # The object itself, or its digest.
@@ -26,16 +41,17 @@ class Kind(enum.IntEnum):
     TUPLE = 3  # Its items.
     PARTS = 4  # A snapshot of `rule.parts(object)`.
     IDENTITY = 5  # Its `id`.
-    HANDLE = 6  # What it refers to, by the binding's own hash and `==`.
-    WRAPPER = 7  # As HANDLE, and then its `__dict__`.
-    ORDINARY = 8  # Its own hash and `==`.
-    UNIQUE_RECORD = 9  # Its `id`, and then a snapshot where one can be made.
-    UNKEYABLE = 10
+    HANDLE = 6  # What it refers to, by `rule.hash` and `rule.equal`.
+    WRAPPER = 7  # As for HANDLE, and then its attributes.
+    OWN_EQUALITY = 8  # Its own hash and `==`, and what those overlook.
+    OWN_HASH = 9  # Its `id`, its own hash, and what that overlooks.
+    UNIQUE_RECORD = 10  # Its `id`, and then a snapshot of its fields if they can be keyed.
+    UNKEYABLE = 11
 
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Rule:
-    """Also a key's tag for the class, so that no key keeps a class alive."""
+    """What is known of a class. It also stands for the class in keys, which must not hold it."""
 
     name: str
     kind: Kind
@@ -45,48 +61,72 @@ class Rule:
     # The tags under `typed=True` and `typed=False`, where several classes share one.
     typed_tag: "Rule | None" = None
     untyped_tag: "Rule | None" = None
-    # For a UNIQUE_RECORD, or an ORDINARY object whose `==` cannot be trusted.
+    # How to key an instance by its attributes, where its kind may call for that.
     by_state: "Rule | None" = None
-    # What has been learnt of an ORDINARY class's `==` and hash.
+    # Set once the class's own `==` or hash has tried to make an op.
     emits_ir: bool = False
-    hash_is_watched: bool = False
-    # Parts alternate between names and values.
+    # The attributes that `functools.cached_property` fills.
+    lazy_names: frozenset[str] = frozenset()
+    # Whether `parts` gives names and values in turn.
     is_named: bool = False
     is_mutable: bool = False
-    # What a result of this class is.
+    # Whether instances are lists, dicts, sets or deques.
+    is_growable: bool = False
+    is_container: bool = False
+    # Whether instances are used up by being read, as iterators are.
+    is_one_shot: bool = False
+    # Whether the attributes of instances are searched for handles.
+    is_searched: bool = False
+    # Whether instances may hold objects that are no attributes, as closures and arrays do.
+    hides_parts: bool = False
+    # Whether instances have a `__dict__` that holds all their attributes and is safe to read.
+    has_plain_dict: bool = False
+    has_slots: bool = False
+    # The rest is for handles. Only `stored_context` may be asked of one that might be dead.
     binding: Binding | None = None
     role: Role | None = None
+    is_ir: bool = False  # They point into IR, which may be freed before its context is.
     context_of: Callable[[Any], Any] | None = None
-    is_container: bool = False
-    is_one_shot: bool = False
-    is_opened: bool = False  # Its attributes are searched for handles.
-    has_slots: bool = False
-
-    @property
-    def is_ir(self) -> bool:
-        """Whether instances point into IR, which may be freed before its context is."""
-        return self.role is not None and self.role >= Role.VALUE
+    stored_context: Callable[[Any], Any] | None = None
 
 
-BY_IDENTITY = (Kind.IDENTITY, Kind.UNIQUE_RECORD)
+BY_IDENTITY = (Kind.IDENTITY, Kind.OWN_HASH, Kind.UNIQUE_RECORD)
 
 NUMBER = Rule("number", Kind.ATOM)
 KEYWORD = Rule("keyword", Kind.ATOM)
 STATE = Rule("state", Kind.PARTS, is_named=True)
-SHAPE = Rule("tuple", Kind.ATOM)
 SHARED = Rule("shared", Kind.ATOM)
 _LOCATION = Rule("Location", Kind.PARTS)
 _uniqued: dict[type, Rule] = {}
 
+# Keyed by the `id` of the class, since a DSL's metaclass may overload `==`.
 rules: dict[int, Rule] = {}
+# Each is called with that `id` when a rule no longer holds.
+on_forget: list[Callable[[int], None]] = []
 _classes: dict[int, weakref.ref[type]] = {}
 _registered: weakref.WeakKeyDictionary[type, Callable[[Any], object]] = weakref.WeakKeyDictionary()
 
 
 def register_key(cls: type[T], fn: Callable[[T], object]) -> None:
-    """Key instances of `cls` and its subclasses by their class and `fn(instance)`.
+    """Key the instances of a class and of its subclasses by their class and `fn(instance)`.
 
-    What `fn` returns is keyed by the usual rules, so it may hold Values, floats and lists.
+    Args:
+        cls: The class. A later registration replaces an earlier one.
+        fn: Returns what tells two instances apart. That is keyed by the usual rules, so it may
+            hold Values, floats and lists. If it raises, the call skips the cache.
+
+    Raises:
+        TypeError: `cls` is no class, or `fn` is not callable.
+        ValueError: `cls` is a built-in class such as `float`, whose key is fixed.
+
+    Example:
+        >>> class Tile:
+        ...     def __init__(self, rows):
+        ...         self.rows = rows
+        >>> ircache.register_key(Tile, lambda tile: tile.rows)
+        >>> describe = ircache.lru_cache_ir(lambda tile: f"{tile.rows} rows")
+        >>> describe(Tile(8)) is describe(Tile(8))
+        True
     """
     if not isinstance(cls, type):
         raise TypeError(f"cls must be a class, not {type(cls).__name__}")
@@ -98,6 +138,12 @@ def register_key(cls: type[T], fn: Callable[[T], object]) -> None:
     for key, reference in _classes.copy().items():
         if any(base is cls for base in getattr(reference(), "__mro__", ())):
             _forget(key)
+
+
+def registered_key(cls: type) -> Callable[[Any], object] | None:
+    """The function that `register_key` was given for `cls` or its nearest base."""
+    items = list(_registered.items())
+    return next((fn for base in cls.__mro__ for other, fn in items if other is base), None)
 
 
 def rule_for(cls: type) -> Rule:
@@ -112,8 +158,8 @@ def rule_for(cls: type) -> Rule:
 def _forget(key: int) -> None:
     rules.pop(key, None)
     _classes.pop(key, None)
-    if speedups:
-        speedups.forget_rules()
+    for listener in on_forget:
+        listener(key)
 
 
 def context_of(obj: object) -> Any:
@@ -122,34 +168,46 @@ def context_of(obj: object) -> Any:
     return getter(obj) if getter else None
 
 
-def _state_parts(obj: object) -> tuple[Any, ...]:
-    return pairs(state_of(obj))
+def state_parts(obj: object, left_out: Iterable[str] = ()) -> tuple[Any, ...]:
+    """The names and values of an object's attributes, in turn."""
+    state = state_of(obj, _MOST_PARTS // 2 + 1)
+    for name in left_out:
+        state.pop(name, None)
+    return pairs(state)
 
 
 def _make_rule(cls: type) -> Rule:
-    handle = classify(cls)
-    registered = registered_key(cls)
+    handle, registered = classify(cls), registered_key(cls)
     if registered:
         rule = Rule(cls.__name__, Kind.PARTS, lambda obj: (registered(obj),))
         rule.is_mutable = cls.__hash__ is None
-    elif handle:
-        rule = _handle_rule(cls, handle)
     else:
-        rule = _python_rule(cls)
+        rule = _handle_rule(cls, handle) if handle else _python_rule(cls)
+        if hides_dict(cls) and rule.kind in (Kind.PARTS, Kind.WRAPPER):
+            rule = Rule(cls.__name__, Kind.UNKEYABLE)
     if handle:
-        rule.binding, rule.role, rule.context_of = handle.binding, handle.role, handle.context_of
+        rule.binding, rule.role, rule.is_ir = handle.binding, handle.role, handle.role >= Role.VALUE
+        rule.context_of, rule.stored_context = handle.context_of, handle.stored_context
+    rule.is_growable = issubclass(cls, (list, dict, set, deque))
     rule.is_container = issubclass(cls, CONTAINERS) or defines(cls, "__dataclass_fields__")
     rule.is_one_shot = any(defines(cls, name) for name in _ONE_SHOT_METHODS)
-    rule.is_opened = not (handle or issubclass(cls, _NEVER_OPENED))
+    is_ours = str(vars(cls).get("__module__")).partition(".")[0] == "ircache"
+    rule.is_searched = not (handle or is_ours or issubclass(cls, _NEVER_SEARCHED))
+    is_plain = handle or rule.is_container or issubclass(cls, (type, enum.Enum, *_BUILTINS))
+    rule.hides_parts = not (is_plain or rule.untyped_tag) and has_native_state(cls)
     rule.has_slots = bool(slots_of(cls))
+    rule.has_plain_dict = defines(cls, "__dict__") and not (rule.has_slots or hides_dict(cls))
+    rule.lazy_names = _lazy_names(cls)
     return rule
 
 
-def registered_key(cls: type) -> Callable[[Any], object] | None:
-    """The function that `register_key` has for `cls` or its nearest base, if there is one."""
-    # Classes are compared by identity, since a DSL's metaclass may overload `==`.
-    items = list(_registered.items())
-    return next((fn for base in cls.__mro__ for other, fn in items if other is base), None)
+def _lazy_names(cls: type) -> frozenset[str]:
+    return frozenset(
+        name
+        for base in cls.__mro__
+        for name, member in list(vars(base).items())
+        if type(member) is functools.cached_property
+    )
 
 
 def _handle_rule(cls: type, handle: HandleClass) -> Rule:
@@ -161,11 +219,11 @@ def _handle_rule(cls: type, handle: HandleClass) -> Rule:
         return Rule("Location", Kind.PARTS, lambda loc: (loc.attr,), typed_tag=_LOCATION)
     if role in (Role.CONTEXT_PART, Role.IR_PART):
         return Rule(name, Kind.UNKEYABLE)
-    if slots_of(cls):
-        plain = operator.attrgetter("operation") if role is Role.OPERATION else base
-        return Rule(name, Kind.PARTS, lambda obj: (plain(obj), state_of(obj)))
     rule = Rule(name, Kind.HANDLE, hash=base.__hash__, equal=base.__eq__)
-    if cls.__dictoffset__:
+    if role is Role.OPERATION:
+        # The binding's hash would read an op that may be gone. Its address is exact.
+        rule.hash, rule.equal = _address_or_id, lambda first, second: True
+    if cls.__dictoffset__ or slots_of(cls):
         rule.kind = Kind.WRAPPER
     elif role is Role.UNIQUED:
         # Bindings hand out one type as `Type` or as `F32Type`, depending on where it came from.
@@ -173,7 +231,18 @@ def _handle_rule(cls: type, handle: HandleClass) -> Rule:
     return rule
 
 
-# Each class's kind, and how to get its parts out of a subclass's instance.
+def _address_or_id(op: object) -> int:
+    try:
+        return address(op)
+    except RuntimeError:  # The binding has disowned the handle.
+        return id(op)
+
+
+def _first(base: Any, count: int) -> Parts:
+    return lambda items: tuple(islice(base.__iter__(items), count))
+
+
+# Each class's kind, and how to get the parts of an instance of it or of a subclass.
 _BUILTINS: dict[type, tuple[Kind, Parts]] = {
     NoneType: (Kind.ATOM, tuple),
     EllipsisType: (Kind.ATOM, tuple),
@@ -183,25 +252,25 @@ _BUILTINS: dict[type, tuple[Kind, Parts]] = {
     str: (Kind.TEXT, lambda text: (str.__str__(text),)),
     bytes: (Kind.TEXT, lambda data: (bytes(memoryview(data)),)),
     bytearray: (Kind.PARTS, lambda data: (bytes(memoryview(data)),)),
-    complex: (Kind.PARTS, operator.attrgetter("real", "imag")),
+    complex: (Kind.PARTS, vars(complex)["__getnewargs__"]),
     range: (Kind.PARTS, operator.attrgetter("start", "stop", "step")),
     slice: (Kind.PARTS, operator.attrgetter("start", "stop", "step")),
-    tuple: (Kind.TUPLE, lambda items: tuple(tuple.__iter__(items))),
-    list: (Kind.PARTS, list.copy),
-    # In order of iteration, which the body can see.
-    set: (Kind.PARTS, lambda items: tuple(set.__iter__(items))),
-    frozenset: (Kind.PARTS, lambda items: tuple(frozenset.__iter__(items))),
-    dict: (Kind.PARTS, pairs),
+    tuple: (Kind.TUPLE, _first(tuple, _MOST_PARTS)),
+    list: (Kind.PARTS, lambda items: list.__getitem__(items, slice(_MOST_ITEMS))),
+    # Sets and dicts count in order of iteration, which the body can see.
+    set: (Kind.PARTS, _first(set, _MOST_ITEMS)),
+    frozenset: (Kind.PARTS, _first(frozenset, _MOST_PARTS)),
+    dict: (Kind.PARTS, lambda mapping: pairs(mapping, _MOST_ITEMS)),
 }
 _MUTABLE = (list, set, dict, bytearray)
-_NEVER_OPENED = (type, ModuleType, FunctionType, enum.Enum)
-# Those of iterators, coroutines, and what `contextlib.contextmanager` makes.
+_NEVER_SEARCHED = (type, ModuleType, FunctionType, enum.Enum)
+# These are the methods of iterators, coroutines, and what `contextlib.contextmanager` makes.
 _ONE_SHOT_METHODS = ("__next__", "__anext__", "cr_frame", "_recreate_cm")
 
 
 def _python_rule(cls: type) -> Rule:
     name = cls.__name__
-    if issubclass(cls, enum.Enum):
+    if issubclass(cls, (enum.Enum, type)):
         return Rule(name, Kind.IDENTITY)
     if _is_subclass(cls, "numpy", "generic") and not _is_subclass(cls, "numpy", "flexible"):
         return Rule(name, Kind.PARTS, lambda n: (n.dtype.str, n.tobytes()), untyped_tag=NUMBER)
@@ -212,20 +281,24 @@ def _python_rule(cls: type) -> Rule:
     for base in _BUILTINS:
         if issubclass(cls, base):
             return _builtin_rule(cls, base)
-    by_state = Rule(name, Kind.PARTS, _state_parts, is_named=True, is_mutable=cls.__hash__ is None)
-    is_native = has_native_state(cls)  # Then its attributes are not all that it is.
-    if defines(cls, "__dataclass_fields__") and not is_native:
+    by_state = Rule(name, Kind.PARTS, state_parts, is_named=True, is_mutable=cls.__hash__ is None)
+    is_opaque = has_native_state(cls) or hides_dict(cls)  # Its attributes are not all that it is.
+    if defines(cls, "__dataclass_fields__") and not is_opaque:
         by_state.is_mutable = not cls.__dataclass_params__.frozen  # type: ignore[attr-defined]
+        if not by_state.is_mutable and (lazy_names := _lazy_names(cls)):
+            # They cannot be assigned, so they follow from the fields.
+            by_state.parts = lambda obj: state_parts(obj, lazy_names)
         if defines(cls, "__eq__"):
             return by_state
         by_state.is_mutable = False  # A hit is for this very object, so sharing it is right.
         return Rule(name, Kind.UNIQUE_RECORD, by_state=by_state)
-    if defines(cls, "__eq__") and not issubclass(cls, type):
-        return Rule(
-            name, Kind.ORDINARY, equal=operator.eq, by_state=None if is_native else by_state
-        )
-    is_hashable = cls.__hash__ is not None or issubclass(cls, type)
-    return Rule(name, Kind.IDENTITY if is_hashable else Kind.UNKEYABLE)
+    if defines(cls, "__eq__"):
+        return Rule(name, Kind.OWN_EQUALITY, by_state=None if is_opaque else by_state)
+    if cls.__hash__ is None:
+        return Rule(name, Kind.UNKEYABLE)
+    if cls.__hash__ is object.__hash__:
+        return Rule(name, Kind.IDENTITY)
+    return Rule(name, Kind.OWN_HASH, by_state=by_state)
 
 
 def _builtin_rule(cls: type, base: type) -> Rule:
@@ -235,12 +308,17 @@ def _builtin_rule(cls: type, base: type) -> Rule:
     if base in (bool, int, float, complex) and cls is base:
         rule.untyped_tag = NUMBER
     if issubclass(cls, defaultdict):
-        rule.parts = lambda obj: (*parts(obj), obj.default_factory, state_of(obj))
+        factory_of = vars(defaultdict)["default_factory"].__get__
+        rule.parts = lambda obj: (*parts(obj), factory_of(obj), _state_beside_items(obj))
     elif cls is not base and (cls.__dictoffset__ or slots_of(cls)):
-        rule.parts = lambda obj: (*parts(obj), state_of(obj))
+        rule.parts = lambda obj: (*parts(obj), _state_beside_items(obj))
     else:
         rule.is_named = base is dict
     return rule
+
+
+def _state_beside_items(obj: object) -> dict[str, Any]:
+    return state_of(obj, _MOST_ITEMS)
 
 
 def _is_subclass(cls: type, module: str, name: str) -> bool:

@@ -1,7 +1,6 @@
 """One copy of MLIR's Python bindings, and the handles that it gives out."""
 
 import enum
-import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -56,6 +55,8 @@ class HandleClass(NamedTuple):
     role: Role
     base: Any
     context_of: Callable[[Handle], Handle] | None
+    # It reads only the handle itself, so it may be asked of one whose IR is gone.
+    stored_context: Callable[[Handle], Handle | None] | None
 
 
 class Binding:
@@ -86,34 +87,27 @@ class Binding:
         except ValueError:
             return None
 
-    def context_getter(self, role: Role, base: Any) -> Callable[[Handle], Handle] | None:
-        """Read through the base class, since a DSL's subclass may override any property."""
+    def context_getters(self, role: Role, base: Any) -> tuple[Any, Any]:
+        """The `context_of` and `stored_context` of a class of handles.
+
+        They read through the base class, since a DSL's subclass may override any property.
+        """
+        stored = getattr(vars(base).get("context"), "fget", None)
         if role is Role.CONTEXT:
-            return lambda context: context
-        if role is Role.VALUE:
-            return _value_context_getter(base)
+            return (lambda context: context,) * 2
+        if role is Role.VALUE and not _is_convertible(stored):
+            type_of = vars(base)["type"].fget
+            return lambda value: type_of(value).context, None
         if base in (self.ir.Block, self.ir.Region):
-            return lambda part: part.owner.context
+            return lambda part: part.owner.context, None
         if base is self.InsertionPoint:
-            return lambda ip: (op := owner_of(ip)) and op.context
-        return getattr(vars(base).get("context"), "fget", None)
+            return lambda ip: (op := owner_of(ip)) and op.context, None
+        return stored, stored
 
 
-def _value_context_getter(base: Any) -> Callable[[Handle], Handle]:
-    """Up to MLIR 21, `Value.context` raises TypeError. There the value's type is asked."""
-    context_of, type_of = vars(base)["context"].fget, vars(base)["type"].fget
-    has_context = True
-
-    def get(value: Handle) -> Handle:
-        nonlocal has_context
-        if has_context:
-            try:
-                return context_of(value)
-            except TypeError:
-                has_context = False
-        return type_of(value).context
-
-    return get
+def _is_convertible(getter: Any) -> bool:
+    """Up to MLIR 21, `Value.context` returns a C++ class that Python lacks, and so raises."""
+    return "::" not in (getter.__doc__ or "")
 
 
 bindings: dict[str, Binding] = {}
@@ -146,7 +140,7 @@ def classify(cls: type) -> HandleClass | None:
             if base.__name__ in _PLAIN or hasattr(base, "__members__"):
                 return None
             role = _ROLES.get(base.__name__, Role.IR_PART)
-            return HandleClass(binding, role, base, binding.context_getter(role, base))
+            return HandleClass(binding, role, base, *binding.context_getters(role, base))
     return None
 
 
@@ -167,16 +161,29 @@ def is_live(op: Handle) -> bool:
         return False
 
 
+def parent_of(op: Handle) -> Handle | None:
+    try:
+        return op.operation.parent
+    except ValueError:  # It is detached.
+        return None
+
+
 def ancestors(op: Handle | None) -> list[Handle]:
     """`op` and the operations around it, innermost first."""
     chain = []
     while op is not None:
         chain.append(op.operation)
-        try:
-            op = op.operation.parent
-        except ValueError:  # Detached.
-            break
+        op = parent_of(op)
     return chain
+
+
+def symbol_name(op: Handle) -> str | None:
+    attributes = op.operation.attributes
+    return getattr(attributes["sym_name"], "value", "") if "sym_name" in attributes else None
+
+
+def is_value_list(handle: Handle) -> bool:
+    return type(handle).__name__ in ("OpResultList", "OpOperandList", "BlockArgumentList")
 
 
 def is_detached(op: Handle) -> bool:
@@ -188,14 +195,20 @@ def is_detached(op: Handle) -> bool:
 
 
 def address(op: Handle) -> int:
-    """Where a live operation is. Its hash will not do: some bindings hash the Python object."""
-    return _capsule_reader()(op.operation._CAPIPtr)
+    """Where an operation is. Its hash will not do, since some bindings hash the Python object."""
+    operation = op.operation
+    capsule = operation._CAPIPtr
+    reader = _capsule_readers.get(type(operation))
+    pointer, name = reader or _capsule_readers.setdefault(type(operation), _reader_for(capsule))
+    return pointer(capsule, name)
 
 
-@functools.cache
-def _capsule_reader() -> Callable[[object], int]:
+_capsule_readers: dict[type, tuple[Callable[[object, bytes], int], bytes]] = {}
+
+
+def _reader_for(capsule: object) -> tuple[Callable[[object, bytes], int], bytes]:
     from ctypes import PYFUNCTYPE, c_char_p, c_void_p, py_object, pythonapi
 
     name = PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", pythonapi))
     pointer = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
-    return lambda capsule: pointer(capsule, name(capsule))
+    return pointer, name(capsule)

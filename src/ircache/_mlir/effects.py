@@ -66,6 +66,13 @@ HARMLESS = {
 _HARMLESS = [f"{owner}.{name}" for owner, names in HARMLESS.items() for name in names.split()]
 _is_harmless = re.compile("|".join(map(fnmatch.translate, _HARMLESS))).match
 
+_moves = re.compile(r"\.(?:append|detach|insert|move)").search
+
+
+def may_move(method: str) -> bool:
+    """Whether an editor such as "Operation.move_after" may take IR to another module."""
+    return bool(_moves(method))
+
 
 def reach_of(native: Native) -> Reach | None:
     """What a call can make stale, or None if it is no edit."""

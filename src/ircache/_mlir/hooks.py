@@ -14,7 +14,10 @@ from dataclasses import dataclass
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from .._base import local
+from .attribute_maps import owner_of_attributes, watch_attribute_maps
 from .binding import Binding, Handle, discover
+from .building import OP_CREATORS, note_free
 from .effects import Reach, reach_of
 from .imports import AfterImport
 from .natives import Native, natives_of, unwrap
@@ -24,16 +27,22 @@ from .patching import Function, MakeWrapper, replace_function, replace_getter, r
 class Observer(NamedTuple):
     """Callbacks that run when a wrapped function is called."""
 
-    entered: Callable[[Binding, Handle], None]
-    exited: Callable[[Binding, Handle], None]
     module_made: Callable[[Handle], None]
     # Takes a name such as "Operation.erase", the edit's arguments and its reach. It makes the
     # edit by calling the last parameter.
     edit: Callable[[str, Sequence[Any], Reach, Callable[[], Any]], Any]
+    # Takes such a name, the binding, the operation, the attribute's name and whether it is new.
+    set_attribute: Callable[[str, Binding, Handle, str, bool], None]
     # Empty while no context has entries.
     contexts: Sized
-    # Makes a quicker wrapper that does the work of `entered` or `exited`, if there is one.
-    frame_hook: Callable[[Any, Binding, bool, bool], Any] | None
+
+
+class Wrappers(NamedTuple):
+    """These make the wrappers that every program pays for, and so may be the accelerator's."""
+
+    enter: Callable[[Function, Binding, bool], Function]
+    exit: Callable[[Function, Binding, bool], Function]
+    create: Callable[[Function, Binding], Function]
 
 
 @dataclass
@@ -46,7 +55,6 @@ class Editor:
     is_harmless: bool = False
 
 
-FRAMES = ("ir.Context", "ir.Location", "ir.InsertionPoint")
 # Older releases declare these as returning `object`.
 MODULE_MAKERS = ("create", "parse", "parseFile", "_CAPICreate")
 
@@ -66,7 +74,8 @@ class Hooks:
         # An integration may vouch that an edit, made from some frame, touches nothing cached.
         self.exemptions: list[Callable[[FrameType | None, Reach], bool]] = []
 
-    def install(self) -> None:
+    def install(self, wrappers: Wrappers) -> None:
+        self._wrappers = wrappers
         if hasattr(os, "register_at_fork"):
             # A child must inherit neither a held lock nor a module that is half wrapped.
             release = self._lock.release
@@ -117,10 +126,14 @@ class Hooks:
 
     def _wrap_binding(self, binding: Binding) -> None:
         binding.hide_frames(os.path.dirname(os.path.dirname(__file__)) + os.sep)
-        for path in FRAMES:
-            cls = binding.Context if path == "ir.Context" else getattr(binding.ir, path[3:])
-            for method in ("__enter__", "__exit__"):
-                replace_method(cls, method, functools.partial(self._frame, binding, path, method))
+        enter, exit, create = self._wrappers
+        for cls in (binding.Context, binding.ir.Location, binding.InsertionPoint):
+            is_ip = cls is binding.InsertionPoint
+            for name, wrap in (("__enter__", enter), ("__exit__", exit)):
+                replace_method(cls, name, _with_arguments(wrap, binding, is_ip))
+        for owner, name in OP_CREATORS:
+            replace_method(getattr(binding.ir, owner), name, _with_arguments(create, binding))
+        watch_attribute_maps(binding)
         for name in MODULE_MAKERS:
             replace_method(binding.ir.Module, name, self._module_maker)
         # A Module may come from a function that is not wrapped, or predate the wrappers.
@@ -139,19 +152,6 @@ class Hooks:
         editor = Editor(native.full_name, native.function, reach)
         self.editors[id(native.function)] = editor
         _replace(native, functools.partial(self._edit, editor, native.short_name))
-
-    def _frame(self, binding: Binding, path: str, method: str, original: Function) -> Any:
-        observer, is_exit = self._observer, method == "__exit__"
-        if observer.frame_hook:
-            return observer.frame_hook(original, binding, path == "ir.InsertionPoint", is_exit)
-        report = observer.exited if is_exit else observer.entered
-
-        def frame_method(self: Handle, /, *args: Any, **kwargs: Any) -> Any:
-            result = original(self, *args, **kwargs)
-            report(binding, self)
-            return result
-
-        return frame_method
 
     def _module_maker(self, original: Function) -> Function:
         def make_module(*args: Any, **kwargs: Any) -> Any:
@@ -180,26 +180,37 @@ class Hooks:
         observer, method = self._observer, path.partition(".")[2] or path
         # Any other may call back into Python, so it is announced even while nothing is cached.
         is_leaf = path.startswith("ir.")
-        deletes, sets_attribute = path.endswith("__delitem__"), path.endswith("Map.__setitem__")
+        is_attribute, deletes = path.startswith("ir.OpAttributeMap."), path.endswith("__delitem__")
 
         def edit(*args: Any, **kwargs: Any) -> Any:
             if editor.is_harmless or (is_leaf and not observer.contexts):
                 return original(*args, **kwargs)
-            subjects, reach = (*args, *kwargs.values()), editor.reach
-            try:
-                if deletes:
-                    subjects = (args[0][args[1]],)
-                elif sets_attribute and args[1] not in args[0]:
-                    reach = Reach.VALUES  # A new attribute leaves a symbol what it was.
-            except Exception:
-                pass  # The call is a bad one, and the binding has the better message.
+            subjects, reach, owner = (*args, *kwargs.values()), editor.reach, None
+            if is_attribute:
+                try:
+                    if deletes:
+                        subjects = (args[0], args[0][args[1]])
+                    elif args[1] not in args[0]:
+                        reach = Reach.VALUES  # A new attribute leaves a symbol what it was.
+                    owner = owner_of_attributes(args[0])
+                except (LookupError, RuntimeError, TypeError):
+                    pass  # The call is a bad one, and the binding has the better message.
             for is_exempt in self.exemptions:
                 if is_exempt(sys._getframe().f_back, reach):
+                    if reach > Reach.VALUES and local.thread.visited:
+                        note_free(None)
                     return original(*args, **kwargs)
+            if owner:
+                observer.set_attribute(method, *owner, args[1], reach is Reach.VALUES)
+                return original(*args, **kwargs)
             apply = functools.partial(original, *args, **kwargs)
             return observer.edit(method, subjects, reach, apply)
 
         return edit
+
+
+def _with_arguments(wrap: Callable[..., Function], *args: object) -> MakeWrapper:
+    return lambda original: wrap(original, *args)
 
 
 def _is_native(name: str) -> bool:

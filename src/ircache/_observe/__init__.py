@@ -25,7 +25,7 @@ from .records import (
     Source,
     StorageStats,
 )
-from .registry import Total, register, retire, totals
+from .registry import Total, count_wrapper_seconds, register, retire, totals, wrapper_seconds
 
 __all__ = [
     "Bypass",
@@ -46,6 +46,7 @@ __all__ = [
     "Source",
     "StorageStats",
     "Total",
+    "count_wrapper_seconds",
     "listeners",
     "publish_call",
     "publish_eviction",
@@ -53,4 +54,5 @@ __all__ = [
     "register",
     "retire",
     "totals",
+    "wrapper_seconds",
 ]

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -23,19 +23,48 @@ OnEvict: TypeAlias = Callable[[EvictionEvent], object]
 
 listeners: list[Listener] = []
 
+_SHORT_SCOPE_ENTRIES = 4
+_UNUSED_KEYS = 64
+
 
 class Metrics:
     """Refers to nothing of a user's, so it may outlive its function."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, counters: Counters | None = None) -> None:
         self.name = name
-        self.counters = Counters()
-        self.bypasses: Counter[str] = Counter()
+        self.counters = counters or Counters()
+        # A Counter would run Python code between reading a count and writing it.
+        self.bypasses: defaultdict[str, int] = defaultdict(int)
         self.evictions: Counter[str] = Counter()
-        # The latest cause of each kind of bypass, for the report's advice.
+        # The latest cause of each kind of bypass and eviction, for the report's advice.
         self.details: dict[str, str] = {}
+        # The hashes of keys that ended unused with a short scope.
+        self._unused_keys: deque[int] = deque(maxlen=_UNUSED_KEYS)
+        # How often such a key came again.
+        self.late_repeats = 0
         # Only a persistent cache has these. They are named after the fields of `StorageStats`.
         self.storage: Counter[str] | None = None
+
+    @guard.atomic
+    def count_calls(self, hits: int, misses: int) -> None:
+        self.counters.hits += hits
+        self.counters.misses += misses
+
+    @guard.atomic
+    def count_seconds(self, body: float, overhead: float) -> None:
+        self.counters.body_seconds += body
+        self.counters.overhead_seconds += overhead
+
+    def note_closed(self, entries: list[Entry]) -> None:
+        """Notice when calls repeat only after their scope has closed. It needs the guard."""
+        if len(entries) <= _SHORT_SCOPE_ENTRIES:
+            for number in [hash(entry.tokens) for entry in entries if not entry.hits]:
+                self.late_repeats += number in self._unused_keys
+                self._unused_keys.append(number)
+
+    def ended_unused(self, tokens: tuple[Any, ...]) -> bool:
+        """Whether an entry with these tokens has lately ended with a short scope."""
+        return hash(tokens) in self._unused_keys.copy()
 
     @guard.locked
     def count_storage(self, amounts: Mapping[str, Any]) -> None:
@@ -49,16 +78,18 @@ class Metrics:
         if listeners:
             publish_call(CallEvent(self.name, "bypass", bypass.detail, bypass.reason))
 
-    @guard.locked
+    @guard.atomic
     def _tally(self, bypass: Bypass) -> None:
         self.details[bypass.reason] = bypass.detail
         self.bypasses[bypass.reason] += 1
 
     def absorb(self, other: "Metrics") -> None:
-        for name in ("hits", "misses", "size_evictions", "closed_evictions", "body_seconds"):
+        for name in ("hits", "misses", "size_evictions", "body_seconds", "overhead_seconds"):
             total = getattr(self.counters, name) + getattr(other.counters, name)
             setattr(self.counters, name, total)
-        self.bypasses.update(other.bypasses)
+        self.late_repeats += other.late_repeats
+        for reason, count in other.bypasses.copy().items():
+            self.bypasses[reason] += count
         self.evictions.update(other.evictions)
         self.details.update(other.details)
         if other.storage is not None:
@@ -67,16 +98,12 @@ class Metrics:
     @guard.locked
     def stats(self, size: int, scopes: int) -> CacheStats:
         counters = self.counters
-        quiet = {
-            EvictionCause.SIZE: counters.size_evictions,
-            EvictionCause.SCOPE_CLOSED: counters.closed_evictions,
-        }
         return CacheStats(
             self.name,
             counters.hits,
             counters.misses,
-            Counts(self.bypasses),
-            Counts(self.evictions + Counter(quiet)),
+            Counts(self.bypasses.copy()),
+            Counts(self.evictions + Counter({EvictionCause.SIZE: counters.size_evictions})),
             size,
             scopes,
             counters.body_seconds,
@@ -91,10 +118,13 @@ def publish_call(event: CallEvent) -> None:
 
 
 def publish_evictions(
-    name: str, scope: ScopeKind, cause: EvictionCause, entries: list[Entry], own: OnEvict | None
+    name: str,
+    scope: ScopeKind,
+    cause: EvictionCause,
+    entries: list[Entry],
+    describe: Callable[[tuple[Any, ...], tuple[Any, ...]], str],
+    own: OnEvict | None,
 ) -> None:
-    from .._keys import describe
-
     now = time.perf_counter()
     events = [
         EvictionEvent(name, cause, scope, describe(e.tokens, e.objects), e.hits, now - e.born)

@@ -23,7 +23,12 @@ def _loads_older_pickles(cls: type[T]) -> type[T]:
 
 
 class EvictionCause(enum.StrEnum):
-    """Why an entry left its cache. Each member is also a str, such as `"size"`."""
+    """Why an entry left its cache. Each member is also a str, such as `"size"`.
+
+    Example:
+        >>> ircache.EvictionCause.SIZE == "size"
+        True
+    """
 
     SIZE = "size"
     EXPIRED = "expired"
@@ -34,7 +39,12 @@ class EvictionCause(enum.StrEnum):
 
 
 class BypassReason(enum.StrEnum):
-    """Why a call skipped the cache. Each member is also a str, such as `"unkeyable"`."""
+    """Why a call skipped the cache. Each member is also a str, such as `"unkeyable"`.
+
+    Example:
+        >>> ircache.BypassReason.UNKEYABLE == "unkeyable"
+        True
+    """
 
     DISABLED = "disabled"
     EDITING = "editing"
@@ -44,6 +54,7 @@ class BypassReason(enum.StrEnum):
     ONE_SHOT = "one_shot"
     TOO_LARGE = "too_large"
     REENTRANT = "reentrant"
+    BUILT_ELSEWHERE = "built_elsewhere"
 
 
 class Bypass(NamedTuple):
@@ -76,7 +87,14 @@ class Counts(Mapping[str, int]):
 
 
 class CacheInfo(NamedTuple):
-    """As in `functools`. `currsize` sums the live scopes, and `maxsize` bounds each."""
+    """The `hits` and `misses`, as in `functools`.
+
+    `currsize` sums the live scopes, and `maxsize` bounds each.
+
+    Example:
+        >>> ircache.lru_cache_ir(abs).cache_info()
+        CacheInfo(hits=0, misses=0, maxsize=128, currsize=0)
+    """
 
     hits: int
     misses: int
@@ -126,8 +144,14 @@ class StorageStats:
 class CacheStats:
     """What `cache_stats()` returns: totals since decoration, which `cache_clear()` does not reset.
 
-    `bypasses` counts by `BypassReason`, and `evictions` by `EvictionCause`. `size` is the number
-    of entries in all `scopes`. `storage` is None unless the cache is persistent.
+    Beside its `name`, `hits` and `misses`, a cache counts `bypasses` by `BypassReason`, and
+    `evictions` by `EvictionCause`. `size` is the number of entries in all `scopes`, and
+    `body_seconds` is the time that the body has run. `storage` is None unless it is persistent.
+
+    Example:
+        >>> cached = ircache.lru_cache_ir(name="abs")(abs)
+        >>> cached(-1), cached(-1), cached.cache_stats().hits
+        (1, 1, 1)
     """
 
     name: str
@@ -148,7 +172,16 @@ class CacheStats:
 
 @dataclass(frozen=True, slots=True)
 class EntryInfo:
-    """One entry, as `cache_entries()` lists it. `key` describes it, and `age` is in seconds."""
+    """One entry, as `cache_entries()` lists it.
+
+    `scope` is the kind of scope that it is in, and `key` describes its arguments. It has had
+    `hits` hits in its `age` seconds.
+
+    Example:
+        >>> cached = ircache.lru_cache_ir(name="abs")(abs)
+        >>> cached(-1), cached.cache_entries()[0].key
+        (1, '(-1)')
+    """
 
     scope: ScopeKind
     key: str
@@ -158,7 +191,12 @@ class EntryInfo:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
-    """What a call would do, and why. `reason` is set for a bypass."""
+    """The `outcome` that a call would have, with `detail` on why. A bypass also has a `reason`.
+
+    Example:
+        >>> print(ircache.lru_cache_ir(abs).cache_explain(-1))
+        miss: this process scope has no entries
+    """
 
     outcome: Outcome
     detail: str
@@ -171,10 +209,18 @@ class Explanation:
 @_loads_older_pickles
 @dataclass(frozen=True, slots=True)
 class CallEvent:
-    """A hit, miss or bypass. `detail` describes the key, or the cause of a bypass.
+    """A call of the named `cache`, whose `kind` is "hit", "miss" or "bypass".
+
+    `detail` describes the key, or the cause of a bypass, which also has a `reason`.
 
     A persistent cache also gives the `source` of a hit, whether the call `waited` for another
     caller's result, and the number of `storage_errors` that it met.
+
+    Example:
+        >>> cached = ircache.lru_cache_ir(name="abs")(abs)
+        >>> with ircache.subscribe(lambda event: print(event.cache, event.kind, event.detail)):
+        ...     result = cached(-1)
+        abs miss (-1)
     """
 
     cache: str
@@ -188,7 +234,17 @@ class CallEvent:
 
 @dataclass(frozen=True, slots=True)
 class EvictionEvent:
-    """An entry has left `cache`, after `hits` hits and `age` seconds. `key` describes it."""
+    """An entry has left a `scope` of the named `cache`, after `hits` hits and `age` seconds.
+
+    `key` describes it, and `cause` says why. `kind` tells this from a `CallEvent`.
+
+    Example:
+        >>> cached = ircache.lru_cache_ir(1, on_evict=lambda e: print(e.cause, e.key))(abs)
+        >>> results = cached(-1), cached(-2)
+        size (-1)
+        >>> cached.cache_clear()
+        cleared (-2)
+    """
 
     cache: str
     cause: EvictionCause

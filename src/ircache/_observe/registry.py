@@ -15,11 +15,25 @@ class Sized(Protocol):
 
 _live: dict[Metrics, weakref.ref[Sized]] = {}
 _retired: dict[str, Metrics] = {}
+# The time that ircache has added to the bindings' own functions.
+_wrappers = Metrics("wrappers")
 
 
 class Total(NamedTuple):
+    """The counts of one name. Pickles made by 0.1.0 have only the first two fields."""
+
     stats: CacheStats
     details: Mapping[str, str]
+    overhead_seconds: float = 0.0
+    late_repeats: int = 0
+
+
+def count_wrapper_seconds(seconds: float) -> None:
+    _wrappers.count_seconds(0.0, seconds)
+
+
+def wrapper_seconds() -> float:
+    return _wrappers.counters.overhead_seconds
 
 
 def register(metrics: Metrics, cache: Sized) -> None:
@@ -41,7 +55,12 @@ def totals() -> list[Total]:
         if cache := reference():
             sizes.setdefault(metrics.name, []).extend(cache.sizes())
     return [
-        Total(total.stats(sum(sizes.get(name, ())), len(sizes.get(name, ()))), total.details)
+        Total(
+            total.stats(sum(sizes.get(name, ())), len(sizes.get(name, ()))),
+            total.details,
+            total.counters.overhead_seconds,
+            total.late_repeats,
+        )
         for name, total in sorted(_sums().items())
     ]
 

@@ -3,38 +3,35 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from time import perf_counter
 from typing import Any, NamedTuple
 
 from typing_extensions import override
 
-from .._call import Args, Cache, Kwargs, Options, Site, check_key, walk
-from .._keys import BY_IDENTITY, Key, Unkeyable, identifier, rule_for, short_name
-from .._mlir import Handle
+from .._base import Entry, cells, file_and_line, origin
+from .._call import (
+    Admission,
+    Cache,
+    Call,
+    CallScope,
+    Options,
+    compare_results,
+    is_checking,
+    mismatch,
+)
+from .._keys import BY_IDENTITY, Key, describe, identifier, rule_for, short_name
+from .._mlir import Difference, Handle, unrecorded
 from .._observe import Bypass, BypassReason
-from .._scopes import ModuleScope
-from .._stores import MISSING
+from .._scopes import ModuleScope, Scope
 from .callee import Builder
-from .environment import cells, functions_in, variables
-from .escapes import Watch, reachable
+from .environment import functions_in, variables
 from .ops import FuncDialect, FunctionOps
+from .signature import Signature, flatten_call
 from .templates import Flattener, fill
+from .tracing import Trace, trace
 
 _STEM_LIMIT = 64
 _UNKEYED_DEPTH = 32
 _NO_MODULE = Bypass(BypassReason.SCOPE_TOO_WIDE, "no module is around the insertion point")
-
-
-class _Inside:
-    """Stands for an `ip=` argument, which the body gets as a point inside the callee."""
-
-
-class Signature(NamedTuple):
-    """A call's arguments as templates, and the Values that were taken out."""
-
-    args: Args
-    kwargs: Kwargs
-    values: list[Handle]
 
 
 class Callee(NamedTuple):
@@ -51,7 +48,8 @@ class _Tracing(threading.local):
 class OutlineCache(Cache):
     """Its entries hold names and types but no IR, so they last from one `with` to the next."""
 
-    lasting = True
+    is_accelerable = False
+    outlasts_with = True
 
     def __init__(
         self,
@@ -68,114 +66,126 @@ class OutlineCache(Cache):
         self._stem = short_name(identifier(identifier(name).strip("_") or "fn"), _STEM_LIMIT)
 
     @override
-    def call(self, args: Args, kwargs: Kwargs) -> Any:
-        split = self.arguments.split(args, kwargs)
-        site = self.site(split.ip, split.context)
-        if not isinstance(site, Site):
-            return self.skip(site, args, kwargs)
-        if not isinstance(site.scope, ModuleScope):
-            return self.skip(_NO_MODULE, args, kwargs)
-        ir = _ir_of(site.scope.context)
+    def serve(self, where: CallScope, call: Call) -> Any:
+        if not isinstance(where.scope, ModuleScope):
+            return self.skip(_NO_MODULE, call)
+        ir = _ir_of(where.scope)
         with contextlib.ExitStack() as stack:
-            if split.ip is not None:
-                stack.enter_context(split.ip)
-            if isinstance(kwargs.get("loc"), ir.Location):
-                stack.enter_context(kwargs["loc"])
+            if call.split.ip is not None:
+                stack.enter_context(call.split.ip)
+            if isinstance(call.kwargs.get("loc"), ir.Location):
+                stack.enter_context(call.kwargs["loc"])
+            signature = flatten_call(ir, self.arguments, call)
+            key = self._key_of(call, signature)
+            callee = self._callee(where, call, signature, key)
             ops = self._ops or FuncDialect(ir)
-            signature = self._flatten(ir, args, kwargs, split.ip)
-            callee = self._callee(ir, ops, site, signature)
             results = ops.call(callee.symbol, signature.values, callee.result_types)
-            return fill(ir, callee.result, iter(results))
+            return fill(ir, callee.result, iter(results), _objects_of(key))
 
     @override
-    def preview(self, args: Args, kwargs: Kwargs, context: Handle | None) -> Key | Bypass:
-        if context is None:
+    def preview(self, call: Call, scope: Scope) -> Key | Bypass:
+        if scope.context is None:
             return _NO_MODULE
-        ip = self.arguments.split(args, kwargs).ip
-        return self._key_of(self._flatten(_ir_of(context), args, kwargs, ip))
+        return self._key_of(call, flatten_call(_ir_of(scope), self.arguments, call))
 
     @override
     def label(self, position: int | str) -> str:
         return str(position).partition(": ")[2] or super().label(position)
 
-    def _flatten(self, ir: Any, args: Args, kwargs: Kwargs, ip: Handle | None) -> Signature:
-        flattener, arguments = Flattener(ir), self.arguments
-
-        def flatten(arg: Any, is_ignored: bool) -> Any:
-            if ip is not None and arg is ip:
-                return _Inside
-            return arg if is_ignored else flattener.flatten(arg)
-
-        return Signature(
-            tuple(flatten(arg, i in arguments.ignored_positions) for i, arg in enumerate(args)),
-            {name: flatten(arg, name in arguments.ignored_names) for name, arg in kwargs.items()},
-            flattener.values,
-        )
-
-    def _key_of(self, signature: Signature, before: Key | None = None) -> Key | Bypass:
-        args, kwargs, _, _ = self.arguments.split(signature.args, signature.kwargs)
-        kwargs = {name: arg for name, arg in kwargs.items() if arg is not _Inside}
+    def _key_of(self, call: Call, signature: Signature, before: Key | None = None) -> Key | Bypass:
+        args, kwargs = signature.keyed(self.arguments)
+        if self.options.key:
+            try:
+                chosen = self.options.key(*call.args, **call.kwargs)
+            except Exception as error:
+                return Bypass(BypassReason.UNKEYABLE, f"key= raised {type(error).__name__}")
+            args = (Flattener(signature.ir).flatten(chosen),)
+            kwargs = {"0: the types of the Values": tuple(signature.types)}
         # What the functions involved can see goes in as further keywords, under numbered names.
         found = [each for f in functions_in([self.function, args, kwargs]) for each in variables(f)]
-        kwargs |= {f"{number}: {words}": value for number, (words, value) in enumerate(found)}
-        try:
-            return self.keyer.key(args, kwargs, before)
-        except Unkeyable as error:
-            return Bypass(BypassReason.UNKEYABLE, f"{self.label(error.position)} {error}")
+        kwargs |= {f"{number}: {words}": value for number, (words, value) in enumerate(found, 1)}
+        return self.key_of(call, args, kwargs, before)
 
-    def _callee(self, ir: Any, ops: FunctionOps, site: Site, signature: Signature) -> Callee:
-        key = self._key_of(signature)
+    def _callee(
+        self, where: CallScope, call: Call, signature: Signature, key: Key | Bypass
+    ) -> Callee:
         if isinstance(key, Bypass):
             self.metrics.count_bypass(key)
-            return self._emit(ir, ops, site, signature, None)
-        callee: Callee = site.store.get(key)
-        if callee is not MISSING:
-            self.count_hit(key)
+            return self._emit(where, call, signature, None)[0]
+        if found := where.store.get(key):
+            self.count("hit", key)
+            if is_checking():
+                return self._check(where, call, signature, key, found[0])
+            callee: Callee = found[1]
             return callee
-        bypass = check_key(key, site.scope)
+        bypass = Admission(key, where.narrowest, where.scope).check_key(call.split)
         try:
-            callee = self._emit(ir, ops, site, signature, key)
-            bypass = bypass or self._remember(site, signature, key, callee)
+            callee, traced = self._emit(where, call, signature, key)
+            bypass = bypass or self._problem_with(traced, call, signature, key)
+            if not bypass:
+                # A builder among the arguments may hold the module, which the entry must not.
+                self._renewed(where).store.put(key, callee, origin(), (), _objects_of(key))
             return callee
         finally:
-            self.count(key, bypass)
+            self.count(bypass or "miss", key)
 
-    def _remember(
-        self, site: Site, signature: Signature, key: Key, callee: Callee
+    def _problem_with(
+        self, traced: Trace, call: Call, signature: Signature, key: Key
     ) -> Bypass | None:
-        after = self._key_of(signature, before=key)
+        after = self._key_of(call, signature, before=key)
         if not isinstance(after, Key) or not key.is_same(after):
             changed = "the body changed an argument, a default or a closure variable"
             return Bypass(BypassReason.MUTABLE_ARGUMENT, changed)
-        if any(cells(function) for function in functions_in([callee.result])):
-            return Bypass(BypassReason.SCOPE_TOO_WIDE, "the result's closure may hold the module")
-        # A builder among the arguments may hold the module, which the entry must not keep alive.
-        weakly = [obj for obj in key.objects if rule_for(type(obj)).kind in BY_IDENTITY]
-        return (self.site_at(site.home) or site).store.put(key, callee, (), weakly)
+        if not traced.static_ids.isdisjoint(key.mutables):
+            return Bypass(BypassReason.MUTABLE_ARGUMENT, "the result holds a mutable argument")
+        if traced.may_hold_ir or any(map(cells, functions_in([traced.result]))):
+            return Bypass(BypassReason.SCOPE_TOO_WIDE, "part of the result may hold the module")
+        return None
+
+    def _renewed(self, where: CallScope) -> CallScope:
+        """An edit in the body ends the scope that the call started in."""
+        return self.open_under(where.narrowest) or where
 
     def _emit(
-        self, ir: Any, ops: FunctionOps, site: Site, signature: Signature, key: Key | None
-    ) -> Callee:
-        results, template = Flattener(ir, copy=True), None
-
-        def body(parameters: list[Handle]) -> list[Handle]:
-            nonlocal template
-            template = results.flatten(self._trace(ir, signature, parameters))
-            self._check_static(template)
-            return results.values
-
-        builder, inputs = Builder(ir, ops, self._stem), [value.type for value in signature.values]
-        with self._tracing_once(key):
-            watch = Watch(ir, [self.function, signature.args, signature.kwargs])
-            function = builder.trace(inputs, body, watch)
-            scope = (self.site_at(site.home) or site).scope  # An edit in the body ends the first.
+        self, where: CallScope, call: Call, signature: Signature, key: Key | None
+    ) -> tuple[Callee, Trace]:
+        def emit() -> tuple[Callee, Trace]:
+            builder = self._builder(signature.ir)
+            traced = trace(builder, self.function, signature, _objects_of(key))
+            scope = self._renewed(where).scope
             symbols = scope.symbols if isinstance(scope, ModuleScope) else {}
-            symbol = builder.publish(function, self._attributes, symbols)
-        return Callee(symbol, template, results.types)
+            symbol = builder.publish(traced.function, symbols)
+            return Callee(symbol, traced.result, traced.result_types), traced
+
+        with self._tracing_once(key), unrecorded():
+            emitted: tuple[Callee, Trace] = self.timed(call, emit)
+        return emitted
+
+    def _check(
+        self, where: CallScope, call: Call, signature: Signature, key: Key, entry: Entry
+    ) -> Callee:
+        """Trace the body again, compare it with the entry's callee, and erase it."""
+        callee: Callee = entry.result
+        builder = self._builder(signature.ir)
+        with self._tracing_once(key), unrecorded(), call.not_timed():
+            traced = trace(builder, self.function, signature, _objects_of(key))
+            if where.store.table.closed:  # The body has made an edit, so the callee may be gone.
+                symbol = builder.publish(traced.function, {})
+                return Callee(symbol, traced.result, traced.result_types)
+            try:
+                builder.compare_and_erase(traced.function, callee.symbol)
+                compare_results(callee.result, traced.result, None)
+            except Difference as difference:
+                arguments, made_at = describe(key.tokens, key.objects), file_and_line(entry.origin)
+                raise mismatch(self.metrics.name, arguments, made_at, str(difference)) from None
+        return callee
+
+    def _builder(self, ir: Any) -> Builder:
+        return Builder(ir, self._ops or FuncDialect(ir), self._stem, self._attributes)
 
     @contextlib.contextmanager
     def _tracing_once(self, key: Key | None) -> Iterator[None]:
-        """Refuse recursion, and time the tracing. Calls with no key cannot be told apart."""
+        """Refuse recursion. Calls with no key cannot be told apart, so their depth is bounded."""
         keys = self._tracing.keys
         is_repeat = key and any(other and key.is_same(other) for other in keys)
         if is_repeat or keys.count(None) > _UNKEYED_DEPTH:
@@ -184,54 +194,18 @@ class OutlineCache(Cache):
                 f"static arguments, so its result types cannot be known"
             )
         keys.append(key)
-        start = perf_counter()
         try:
             yield
         finally:
             keys.pop()
-            seconds = perf_counter() - start
-            self.counters.body_seconds += seconds
-
-    def _trace(self, ir: Any, signature: Signature, parameters: list[Handle]) -> Any:
-        values, inside = iter(parameters), ir.InsertionPoint.current
-
-        def restore(template: Any) -> Any:
-            return inside if template is _Inside else fill(ir, template, values)
-
-        args = tuple(map(restore, signature.args))
-        kwargs = {name: restore(template) for name, template in signature.kwargs.items()}
-        templates = (*signature.args, *signature.kwargs.values())
-        # Whatever held a Value is now a copy, so the caller would never see a change to it.
-        copies = [
-            new
-            for new, old in zip((*args, *kwargs.values()), templates, strict=True)
-            if new is not old and new is not inside
-        ]
-        before = self._snapshot(copies)
-        result = self.function(*args, **kwargs)
-        after = self._snapshot(copies, before)
-        if before and not (after and before.is_same(after)):
-            raise ValueError(
-                f"the outlined function {self._stem} changed an argument that holds Values, "
-                f"which its caller cannot see; return the new Values instead"
-            )
-        return result
-
-    def _snapshot(self, objects: list[Any], before: Key | None = None) -> Key | None:
-        try:
-            return self.keyer.key(objects, {}, before)
-        except Unkeyable:
-            return None
-
-    def _check_static(self, template: Any) -> None:
-        for _, rule, depth in walk(reachable([template])):
-            if rule.is_ir or (rule.is_one_shot and depth == 0):
-                raise TypeError(
-                    f"the outlined function {self._stem} returned a {rule.name} that cannot leave "
-                    f"its body; return Values, alone or in tuples, lists, dicts or dataclasses"
-                )
 
 
-def _ir_of(context: Handle) -> Any:
-    binding = rule_for(type(context)).binding
+def _objects_of(key: Key | Bypass | None) -> list[Any]:
+    """The arguments that a key has by identity. A hit has the very same ones, in this order."""
+    objects = key.objects if isinstance(key, Key) else ()
+    return [obj for obj in objects if rule_for(type(obj)).kind in BY_IDENTITY]
+
+
+def _ir_of(scope: Scope) -> Any:
+    binding = rule_for(type(scope.context)).binding
     return binding and binding.ir

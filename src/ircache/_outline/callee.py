@@ -4,9 +4,26 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._keys import cut_loose, fingerprint, quietly, values_of
-from .._mlir import MODULE_OPS, Handle, ancestors
-from .escapes import Watch
+from .._call import Snapshot
+from .._keys import fingerprint
+from .._mlir import (
+    MODULE_OPS,
+    Handle,
+    IRComparison,
+    addresses_in,
+    ancestors,
+    bytecode,
+    cut_loose,
+    escaping_allocation,
+    is_lossy,
+    nested_ops,
+    problem_with,
+    quietly,
+    scratch,
+    symbol_name,
+    value_address,
+    values_of,
+)
 from .ops import FunctionOps
 
 # The module's symbols, and the digest of each that is known to be an unchanged callee.
@@ -19,15 +36,19 @@ _pending = itertools.count()
 class Builder:
     """Adds a function to the module around the current insertion point."""
 
-    def __init__(self, ir: Any, ops: FunctionOps, stem: str) -> None:
+    def __init__(self, ir: Any, ops: FunctionOps, name: str, attributes: Mapping[str, str]) -> None:
+        self.name = name
         self._ir = ir
         self._ops = ops
-        self._stem = stem
+        self._attributes = attributes
         chain = ancestors(ir.InsertionPoint.current.block.owner)
         self._module = next(op for op in chain if op.name in MODULE_OPS)
 
     def trace(
-        self, inputs: Sequence[Handle], body: Callable[[list[Handle]], list[Handle]], watch: Watch
+        self,
+        inputs: Sequence[Handle],
+        body: Callable[[list[Handle]], list[Handle]],
+        snapshot: Snapshot,
     ) -> Handle:
         """Make a function of `body`. On an error, nothing is left in the module."""
         # The result types are not known until the body has run, and it runs inside the module,
@@ -38,12 +59,13 @@ class Builder:
             with self._ir.InsertionPoint(entry):
                 results = body(list(entry.arguments))
                 self._ops.return_(results)
-            self._check_isolated(stand_in, watch)
-            function = self._function(self._stem, inputs, [value.type for value in results])
+            self._check_isolated(stand_in, snapshot)
+            self._check_memory(stand_in, results)
+            function = self._function(self.name, inputs, [value.type for value in results])
         except BaseException:
-            # Not erased: the traceback holds its Values, and through this frame now holds it too.
+            # It is not erased, since the traceback holds its Values. This frame now holds it too.
             with quietly():
-                watch.undo_escapes(values_of(self._ir, stand_in).defined)
+                self._undo_escapes(snapshot, values_of(self._ir, stand_in).defined)
                 cut_loose(self._ir, stand_in, entry)
                 stand_in.detach_from_parent()
             raise
@@ -63,29 +85,57 @@ class Builder:
             return self._ops.function(name, inputs, results).operation
 
     def _unused_name(self) -> str:
-        return f"{self._stem}.pending.{next(_pending)}"
+        return f"{self.name}.pending.{next(_pending)}"
 
-    def _check_isolated(self, function: Handle, watch: Watch) -> None:
+    def _check_isolated(self, function: Handle, snapshot: Snapshot) -> None:
         defined, captures = values_of(self._ir, function)
         if captures:
             op, index, _ = captures[0]
             raise ValueError(
-                f"the outlined function {self._stem} captures an SSA value from outside its body, "
+                f"the outlined function {self.name} captures an SSA value from outside its body, "
                 f"as operand {index} of {op.name}; pass the Value as an argument, alone or in a "
                 f"tuple, list, dict or dataclass"
             )
-        if holders := watch.undo_escapes(defined):
+        if holders := self._undo_escapes(snapshot, defined):
             raise ValueError(
-                f"the outlined function {self._stem} left one of its own Values in its caller's "
+                f"the outlined function {self.name} left one of its own Values in its caller's "
                 f"{holders[0]}, where it cannot be used; return the Value instead"
             )
 
-    def publish(self, function: Handle, attributes: Mapping[str, str], symbols: Symbols) -> str:
+    def _undo_escapes(self, snapshot: Snapshot, defined: set[Handle]) -> list[str]:
+        return snapshot.undo_where_gained({value_address(self._ir, value) for value in defined})
+
+    def _check_memory(self, function: Handle, results: list[Handle]) -> None:
+        if allocation := escaping_allocation(self._ir, function, results):
+            raise ValueError(
+                f"the outlined function {self.name} lets the memory of its own {allocation} out, "
+                f"whose life ends with the call; allocate it in the caller, and pass it in"
+            )
+
+    def _finish(self, function: Handle) -> None:
+        for name, text in self._attributes.items():
+            function.attributes[name] = self._ir.Attribute.parse(text)
+        if problem := problem_with(function):
+            raise ValueError(f"the outlined function {self.name} made invalid IR: {problem}")
+
+    def compare_and_erase(self, function: Handle, symbol: str) -> None:
+        """Raise `Difference` unless `function` is the same as the module's `symbol`."""
+        with quietly():
+            try:
+                self._finish(function)
+                with scratch(self._ir, function.context):
+                    new = addresses_in(self._ir, function)
+                    IRComparison(self._ir, new, set()).compare(
+                        self._namesake(function, symbol), function
+                    )
+            finally:
+                function.erase()
+
+    def publish(self, function: Handle, symbols: Symbols) -> str:
         """Name the function for its content, or drop it for its twin. Return the symbol."""
         with quietly():
             try:
-                for name, text in attributes.items():
-                    function.attributes[name] = self._ir.Attribute.parse(text)
+                self._finish(function)
                 digest = fingerprint(function)
                 symbol = self._choose_symbol(function, digest, symbols)
             except BaseException:
@@ -101,24 +151,41 @@ class Builder:
     def _choose_symbol(self, function: Handle, digest: str, symbols: Symbols) -> str:
         if not symbols:
             symbols.update(dict.fromkeys(self._scan()))
-        symbol = first = f"{self._stem}_{digest[:_DIGEST_CHARS]}"
+        symbol = first = f"{self.name}_{digest[:_DIGEST_CHARS]}"
         for suffix in itertools.count(1):
-            known = symbols.get(symbol, digest)
-            if known == digest or (known is None and self._is_twin(function, symbol)):
+            if symbol not in symbols or self._is_twin(function, digest, symbol, symbols[symbol]):
                 break
             symbol = f"{first}_{suffix}"
         return symbol
 
-    def _is_twin(self, function: Handle, symbol: str) -> bool:
-        """A pass may have specialised a function's body to its callers, and kept its signature."""
+    def _is_twin(self, function: Handle, digest: str, symbol: str, known: str | None) -> bool:
+        """`known` is the digest of the module's `symbol`, if nothing can have changed that."""
+        if known not in (None, digest):
+            return False
+        # A fingerprint tells `distinct` attributes apart within one function, but not across two.
+        may_be_distinct = is_lossy(bytecode(function))
+        if known and not may_be_distinct:
+            return True
+        other = self._namesake(function, symbol)
+        # A pass may have specialised a function's body to its callers, and kept its signature.
+        if not known and (problem_with(other) or fingerprint(other) != fingerprint(function)):
+            return False
+        return not may_be_distinct or self._attributes_in(other) == self._attributes_in(function)
+
+    def _namesake(self, function: Handle, symbol: str) -> Handle:
+        """Find the module's `symbol`, and give `function` its name, which is part of its IR."""
         self._rename(function, self._unused_name())  # A symbol table takes no name twice.
         other = self._ir.SymbolTable(self._module)[symbol]
-        self._rename(function, symbol)  # The name is part of a fingerprint.
-        return fingerprint(other) == fingerprint(function)
+        self._rename(function, symbol)
+        return other.operation
+
+    def _attributes_in(self, function: Handle) -> list[Handle]:
+        maps = (op.attributes for op in nested_ops(self._ir, function))
+        return [each[index].attr for each in maps for index in range(len(each))]
 
     def _rename(self, function: Handle, name: str) -> None:
         function.attributes["sym_name"] = self._ir.StringAttr.get(name)
 
     def _scan(self) -> list[str]:
-        every = (op.operation.attributes for op in self._module.regions[0].blocks[0].operations)
-        return [self._ir.StringAttr(each["sym_name"]).value for each in every if "sym_name" in each]
+        names = map(symbol_name, self._module.regions[0].blocks[0].operations)
+        return [name for name in names if name is not None]

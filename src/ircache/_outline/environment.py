@@ -1,12 +1,13 @@
-"""What a function can reach besides its arguments and globals."""
+"""What a function can reach besides its arguments."""
 
 import functools
 from collections.abc import Iterable, Iterator
-from types import CellType, FunctionType, MethodType
+from itertools import islice
+from types import FunctionType, MethodType
 from typing import Any
 
-from .._base import contents, state_of
-from .._keys import rule_for
+from .._base import cells, contents, length_of, state_of
+from .._keys import MAX_GROWABLE_ITEMS, MAX_PARTS, rule_for
 from .._mlir import address
 
 
@@ -14,7 +15,7 @@ def functions_in(roots: Iterable[object]) -> Iterator[FunctionType | functools.p
     """The functions in `roots`, those in their defaults and closures, and so on."""
     seen = set()
     queue = list(roots)
-    for obj in queue:
+    for obj in islice(queue, MAX_PARTS):
         if id(obj) in seen:
             continue
         seen.add(id(obj))
@@ -24,7 +25,7 @@ def functions_in(roots: Iterable[object]) -> Iterator[FunctionType | functools.p
         elif type(obj) is MethodType:
             queue.append(obj.__func__)
         elif rule_for(type(obj)).is_container:
-            queue += contents(obj)
+            queue += contents(obj) if length_of(obj) <= MAX_GROWABLE_ITEMS else ()
         elif callable(obj) and not isinstance(obj, type):
             queue.append(state_of(obj).get("__wrapped__"))
 
@@ -40,8 +41,14 @@ def variables(function: FunctionType | functools.partial[Any]) -> Iterator[tuple
         yield f"closure variable {name!r}", tuple(map(_stand_in, contents(cell)))
 
 
-def cells(function: object) -> tuple[CellType, ...]:
-    return getattr(function, "__closure__", None) or ()
+def globals_of(body: object) -> list[object]:
+    """The globals that a function, or one in its closure, names."""
+    return [
+        function.__globals__.get(name)
+        for function in functions_in([body])
+        if isinstance(function, FunctionType)
+        for name in function.__code__.co_names
+    ]
 
 
 def _stand_in(value: Any) -> object:

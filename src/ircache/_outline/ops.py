@@ -8,7 +8,14 @@ from .._mlir import Handle
 
 @runtime_checkable
 class FunctionOps(Protocol):
-    """A dialect's function, return and call. Each method emits at the current insertion point."""
+    """A dialect's function, return and call. Each method emits at the current insertion point.
+
+    Pass an object that has these three methods to `outline` as `ops=`.
+
+    Example:
+        >>> isinstance(object(), ircache.FunctionOps)
+        False
+    """
 
     def function(self, name: str, inputs: Sequence[Handle], results: Sequence[Handle]) -> Handle:
         """Emit a private function of these types, with an empty first region, and return the op."""

@@ -1,17 +1,16 @@
 """Taking the Values out of a nested structure, and putting others in their place.
 
-A template is a `Slot`, a `Node`, or any other object, which stands for itself.
+A template is a `Slot`, a `Node`, a `Given`, or any other object, which stands for itself.
 """
 
+import functools
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._base import defines, pairs, state_of
-from .._keys import MAX_DEPTH, Kind, plain, rule_for
-from .._mlir import Handle, Role
-
-_VALUE_LISTS = ("OpResultList", "OpOperandList", "BlockArgumentList")
+from .._base import defines, items_of, length_of, pairs, state_of
+from .._keys import BY_IDENTITY, MAX_DEPTH, MAX_GROWABLE_ITEMS, Kind, rule_for
+from .._mlir import Handle, Role, handle_address, is_value_list, plain, visible_at
 
 
 class Slot(NamedTuple):
@@ -30,45 +29,98 @@ class Node(NamedTuple):
     state: tuple[Any, ...]
 
 
-class Flattener:
-    """Collects Values in `values`. With `copy`, even a mutable object with none becomes a Node."""
+class Given(NamedTuple):
+    """One of the call's own arguments, which a stored result must not keep alive."""
 
-    def __init__(self, ir: Any, *, copy: bool = False) -> None:
+    position: int
+
+
+class Flattener:
+    """Collects Values in `values`.
+
+    It flattens a result if it has `is_older`. A mutable object that is not older than the body
+    then becomes a Node even if it has no Values, so that each caller gets its own.
+    """
+
+    def __init__(
+        self,
+        ir: Any,
+        *,
+        ip: Handle | None = None,
+        given: Sequence[object] = (),
+        is_older: Callable[[object], bool] | None = None,
+    ) -> None:
         self.values: list[Handle] = []
-        self.types: list[Handle] = []  # Still good once the Values are gone.
-        self._ir = ir
-        self._copy = copy
-        self._static: dict[int, object] = {}
+        self.types: list[Handle] = []  # These are still good once the Values are gone.
+        self.static: dict[int, object] = {}
+        self.is_older = is_older or (lambda obj: False)
+        self._ir, self._ip, self._is_result = ir, ip, is_older is not None
+        self._given = {id(obj): Given(position) for position, obj in enumerate(given)}
         self._open: set[int] = set()
 
-    def flatten(self, obj: Any) -> Any:
+    def flatten(self, obj: Any, *, is_self: bool = False) -> Any:
+        # Any attribute of a builder may be left over from IR that is gone.
+        is_builder = is_self and not rule_for(type(obj)).role and not _is_frozen(obj)
+        return self._flatten(obj, False, is_builder)
+
+    def _flatten(self, obj: Any, is_in_object: bool, may_be_dead: bool) -> Any:
         cls = type(obj)
         rule = rule_for(cls)
-        if rule.role is Role.VALUE:
-            return self._slot(obj)
-        if rule.role and cls.__name__ in _VALUE_LISTS:
-            return self.flatten(list(obj))
-        if rule.role is Role.OPERATION and not self._copy and len(obj.results) == 1:
-            return self.flatten(obj.result)  # As the dialects' builders take it.
-        if not _is_transparent(cls) or id(obj) in self._static:
-            return obj
+        if rule.is_ir:
+            return obj if may_be_dead and not self._is_visible(obj) else self._handle(obj)
+        if id(obj) in self._given:
+            return self._given[id(obj)]
         if id(obj) in self._open or len(self._open) >= MAX_DEPTH:
             return obj  # Keying refuses it, and any Value in it counts as captured.
+        is_log = is_in_object and rule.is_growable
+        if (
+            not _is_transparent(cls)
+            or id(obj) in self.static
+            or (is_log and length_of(obj) > MAX_GROWABLE_ITEMS)
+            or (is_in_object and self.is_older(obj))
+        ):
+            return self.static.setdefault(id(obj), obj)
 
-        count = len(self.values)
+        count, may_be_dead = len(self.values), may_be_dead or is_log
         self._open.add(id(obj))
-        node = Node(cls, self._all(_items(obj)), self._all(pairs(state_of(obj))))
+        items = tuple(self._flatten(item, is_in_object, may_be_dead) for item in _items(obj))
+        node = Node(cls, items, self._attributes(obj, may_be_dead))
         self._open.remove(id(obj))
-        must_copy = rule.is_container and (
-            rule.is_mutable or any(type(part) is Node for part in (*node.items, *node.state))
-        )
-        if len(self.values) > count or (self._copy and must_copy):
+        if len(self.values) > count or (self._is_result and self._must_copy(obj, node)):
             return node
-        self._static[id(obj)] = obj
-        return obj
+        return self.static.setdefault(id(obj), obj)
 
-    def _all(self, objects: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(map(self.flatten, objects))
+    def _must_copy(self, obj: object, node: Node) -> bool:
+        rule = rule_for(type(obj))
+        if self.is_older(obj) or not rule.is_container:
+            return False
+        parts = {type(part) for part in (*node.items, *node.state)}
+        is_mutable = rule.is_mutable or (rule.kind in BY_IDENTITY and not _is_frozen(obj))
+        return is_mutable or Node in parts or Given in parts
+
+    def _attributes(self, obj: object, may_be_dead: bool) -> tuple[Any, ...]:
+        """A `cached_property` is left out, since it can be computed again."""
+        lazy_names = rule_for(type(obj)).lazy_names
+        state = {name: value for name, value in state_of(obj).items() if name not in lazy_names}
+        return tuple(self._flatten(part, True, may_be_dead) for part in pairs(state))
+
+    def _is_visible(self, handle: Handle) -> bool:
+        """Whether a handle is of the function that is being built, and so is alive."""
+        return self._visible is None or handle_address(handle) in self._visible
+
+    @functools.cached_property
+    def _visible(self) -> set[int] | None:
+        return visible_at(self._ir, self._ip)
+
+    def _handle(self, obj: Any) -> Any:
+        role = rule_for(type(obj)).role
+        if role is Role.VALUE:
+            return self._slot(obj)
+        if is_value_list(obj):
+            return self.flatten(list(obj))
+        if role is Role.OPERATION and not self._is_result and len(obj.results) == 1:
+            return self.flatten(obj.result)  # The dialects' builders take it so too.
+        return obj
 
     def _slot(self, obj: Any) -> Slot:
         cls, value = type(obj), plain(self._ir, obj)
@@ -79,38 +131,39 @@ class Flattener:
         if id(obj) in self._open:
             raise TypeError(f"a {cls.__name__} holds itself, so its state cannot be kept")
         self._open.add(id(obj))
-        slot = Slot(value.type, cls, self._all(pairs(state_of(obj))))
+        slot = Slot(value.type, cls, self._attributes(obj, False))
         self._open.remove(id(obj))
         return slot
+
+
+def _is_frozen(obj: object) -> bool:
+    parameters = getattr(type(obj), "__dataclass_params__", None)
+    return bool(parameters and parameters.frozen) or issubclass(type(obj), tuple)
 
 
 def _is_transparent(cls: type) -> bool:
     """Whether an instance is only its parts, so that a copy of it will do."""
     rule = rule_for(cls)
-    is_record = rule.kind in (Kind.TUPLE, Kind.PARTS, Kind.ORDINARY, Kind.UNIQUE_RECORD)
+    is_record = rule.kind in (Kind.TUPLE, Kind.PARTS, Kind.OWN_EQUALITY, Kind.UNIQUE_RECORD)
     # CuTe DSL's tensors and pointers hash by identity, but say that they stand for Values.
     return not rule.role and (is_record or defines(cls, "__extract_mlir_values__"))
 
 
 def _items(obj: Any) -> tuple[Any, ...]:
-    if isinstance(obj, defaultdict):
-        return (obj.default_factory, *pairs(obj))
-    if isinstance(obj, dict):
-        return pairs(obj)
-    if isinstance(obj, slice):
-        return obj.start, obj.stop, obj.step
-    return tuple(obj) if isinstance(obj, tuple | list | set) else ()
+    if issubclass(type(obj), defaultdict):
+        return (vars(defaultdict)["default_factory"].__get__(obj), *pairs(obj))
+    return tuple(items_of(obj)) if issubclass(type(obj), tuple | list | set | dict | slice) else ()
 
 
-def fill(ir: Any, template: Any, values: Iterator[Handle]) -> Any:
+def fill(ir: Any, template: Any, values: Iterator[Handle], given: Sequence[object] = ()) -> Any:
     """Build what `template` describes, around the next of `values`. No `__init__` runs."""
     if type(template) is Slot:
         obj = _wrap(ir, template.wrapper, next(values))
     elif type(template) is Node:
-        obj = _construct(template.cls, [fill(ir, item, values) for item in template.items])
+        obj = _construct(template.cls, [fill(ir, item, values, given) for item in template.items])
     else:
-        return template
-    state = [fill(ir, part, values) for part in template.state]
+        return given[template.position] if type(template) is Given else template
+    state = [fill(ir, part, values, given) for part in template.state]
     for name, value in zip(state[::2], state[1::2], strict=True):
         object.__setattr__(obj, name, value)
     return obj

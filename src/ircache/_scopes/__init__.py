@@ -1,16 +1,24 @@
 """Where entries live, and when they end."""
 
-from .lifetimes import disabled, hooks, invalidate, locate, peek
-from .scopes import ModuleScope, PointScope, Scope, Stores
+from .edits import invalidate
+from .installation import hooks, install
+from .lifetimes import left
+from .lookup import DISABLED, disabled, locate, peek
+from .scopes import InsertionPointScope, ModuleScope, Scope, insertion_points
+from .stores import Stores
 
 __all__ = [
+    "DISABLED",
+    "InsertionPointScope",
     "ModuleScope",
-    "PointScope",
     "Scope",
     "Stores",
     "disabled",
     "hooks",
+    "insertion_points",
+    "install",
     "invalidate",
+    "left",
     "locate",
     "peek",
 ]

@@ -1,60 +1,68 @@
-"""Where entries live: the scopes, and each function's store in them.
-
-Only `_lifetimes` decides when they end. Making, emptying or closing a scope needs the guard.
-`_c/scopes.c` has twins of `PointScope.__init__`, `PointScope.close` and `Stores.open`.
-"""
+"""The scopes that entries live in. Making, emptying or closing one needs the guard."""
 
 import sys
 import weakref
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from typing_extensions import override
 
 from .._base import advance, guard, local
-from .._mlir import MODULE_OPS, Handle, address, ancestors, owner_of
+from .._mlir import MODULE_OPS, Handle, address, ancestors, entered_ips, owner_of
 from .._observe import EvictionCause, ScopeKind
 from .._stores import Store
+from .index import AddressIndex
 
-contexts: dict[int, "ContextScope"] = {}  # By `id`, the least recently left first.
-points: dict[int, "PointScope"] = {}  # By `id` of the InsertionPoint.
+if TYPE_CHECKING:
+    from .stores import Stores
+
+# These two are keyed by the `id` of the handle. The context that was left longest ago is first.
+contexts: dict[int, "ContextScope"] = {}
+insertion_points: dict[int, "InsertionPointScope"] = {}
 # The top operations of the live Modules, by address. Their end is heard of.
 watched_modules: dict[int, weakref.ref[Handle]] = {}
+
+UNKNOWN_ROOT = 0
 
 
 class Scope:
     """The process-wide scope, and the base of the others."""
 
-    __slots__ = ("closed", "context", "frees", "tenants")
+    __slots__ = ("caches", "closed", "context")
     kind: ScopeKind = "process"
 
     def __init__(self, context: Handle | None) -> None:
         self.context = context
         self.closed = False
-        self.frees = 0  # How often IR under it may have been freed.
-        # Weak, so that a dropped function takes its entries along.
-        self.tenants: dict[weakref.ref[Stores], None] = {}
+        # The functions that have a store here, each with its index once an edit has needed one.
+        # They are held weakly, so that a dropped function takes its entries along.
+        self.caches: dict[weakref.ref[Stores], AddressIndex | None] = {}
 
-    def empty(self, cause: EvictionCause) -> None:
-        for reference in list(self.tenants):
+    def indexed_stores(self) -> list[tuple[Store, AddressIndex]]:
+        found = []
+        for reference, index in self.caches.copy().items():
+            if (stores := reference()) and (store := stores.by_scope.get(self)):
+                if index is None or index.table is not store.table:
+                    index = self.caches[reference] = AddressIndex(store.table)
+                found.append((store, index))
+        return found
+
+    def empty(self, cause: EvictionCause, by: str = "") -> None:
+        """End every entry. `by` names the edit that does so, if one does."""
+        for reference in list(self.caches):
             if stores := reference():
-                stores.leave(self, cause)
+                stores.close(self, cause, by)
             else:
-                del self.tenants[reference]
-        if not self.tenants:
-            self.tenants.clear()  # Of its holes, which the next edit would step over.
+                del self.caches[reference]
+        if not self.caches:
+            # An emptied dict keeps its deleted slots, and iterating it would still visit them.
+            self.caches.clear()
         advance()
 
-    def empty_where_keyed_on_ir(self, cause: EvictionCause) -> None:
-        for reference in list(self.tenants):
-            if (stores := reference()) and stores.is_keyed_on_ir(self):
-                stores.leave(self, cause)
-        advance()
-
-    def close(self, cause: EvictionCause) -> None:
+    def close(self, cause: EvictionCause, by: str = "") -> None:
         self.closed = True
-        self.empty(cause)
+        self.empty(cause, by)
 
-    def module(self, lasting: bool) -> "Scope":
+    def module(self, outlasts_with: bool) -> "Scope":
         """The scope that a call made here uses, if its function declares `scope="module"`."""
         return self
 
@@ -63,59 +71,63 @@ process = Scope(None)
 
 
 class ContextScope(Scope):
-    __slots__ = ("modules", "points")
+    __slots__ = ("insertion_points", "modules")
     kind = "context"
 
     def __init__(self, context: Handle) -> None:
         super().__init__(context)
-        self.points: list[PointScope] = []
+        self.insertion_points: list[InsertionPointScope] = []
         self.modules: dict[tuple[int, bool], ModuleScope] = {}
         contexts[id(context)] = self
 
     @override
-    def close(self, cause: EvictionCause) -> None:
-        for scope in [*self.modules.values(), *self.points]:
-            scope.close(cause)
-        super().close(cause)
+    def close(self, cause: EvictionCause, by: str = "") -> None:
+        for scope in [*self.modules.values(), *self.insertion_points]:
+            scope.close(cause, by)
+        super().close(cause, by)
         guard.release_later(self.context)
         del contexts[id(self.context)]
         self.context = None
 
 
-class PointScope(Scope):
-    """Holds its InsertionPoint, which holds the Module if its block is the module's body."""
+class InsertionPointScope(Scope):
+    """It holds its InsertionPoint, which holds the Module if its block is the module's body."""
 
-    __slots__ = ("_modules", "anchored", "ip", "is_loose", "parent")
+    __slots__ = ("_modules", "dependents", "ip", "is_entered", "parent", "root")
     kind = "insertion_point"
 
     def __init__(self, parent: ContextScope, ip: Handle) -> None:
         super().__init__(parent.context)
         self.parent = parent
         self.ip = ip
-        # No `with` that the hooks saw has it open, so its exit may never be heard of.
-        self.is_loose = True
+        # Whether a `with` that the wrappers saw has it open, so that its exit will be heard.
+        self.is_entered = False
+        # The address of its outermost operation. That is read before the first edit, which may
+        # erase the block.
+        self.root: int | None = None
         self._modules: dict[bool, ModuleScope] = {}
-        self.anchored: list[ModuleScope] = []
-        points[id(ip)] = self
-        parent.points.append(self)
+        # The module scopes that end with this one.
+        self.dependents: list[ModuleScope] = []
+        insertion_points[id(ip)] = self
+        parent.insertion_points.append(self)
 
     def is_abandoned(self) -> bool:
         """Whether no call can come here again."""
         return sys.getrefcount(self.ip) <= 2  # This scope, and this call's argument.
 
     @override
-    def close(self, cause: EvictionCause) -> None:
-        for module in list(self.anchored):
-            module.close(cause)
-        super().close(cause)
-        guard.release_later(self.ip)  # After the entries that point into its module.
-        del points[id(self.ip)]
+    def close(self, cause: EvictionCause, by: str = "") -> None:
+        for module in list(self.dependents):
+            module.close(cause, by)
+        super().close(cause, by)
+        guard.release_later(self.ip)  # It goes after the entries that point into its module.
+        del insertion_points[id(self.ip)]
         self.context = self.ip = None
-        self.parent.points.remove(self)
+        self.parent.insertion_points.remove(self)
 
     @override
-    def module(self, lasting: bool) -> Scope:
-        known = self._modules.get(lasting)
+    def module(self, outlasts_with: bool) -> Scope:
+        known = self._modules.get(outlasts_with)
         if known and not known.closed:
             return known
         ip = self.ip
@@ -123,131 +135,67 @@ class PointScope(Scope):
         op = next((op for op in chain if op.name in MODULE_OPS), None)
         if op is None:
             return self
-        name, root = (address(op), lasting), address(chain[-1])
+        name, root = (address(op), outlasts_with), address(chain[-1])
         module = self.parent.modules.get(name)
         if not module or module.closed:
-            needs_anchor = not (lasting and root in watched_modules)
-            outermost = self._outermost_ip(root) if needs_anchor else None
-            module = self._open_module(name, root, self if needs_anchor else None, outermost)
+            if outlasts_with and root in watched_modules:
+                module = self._open_module(name, root, None)
+            else:
+                module = self._open_module(name, root, self._outermost_ip(root) or ip)
         if module:
-            self._modules[lasting] = module
+            self._modules[outlasts_with] = module
         return module or self
 
     @guard.locked
     def _open_module(
-        self, name: tuple[int, bool], root: int, anchor: "PointScope | None", outermost: Handle
+        self, name: tuple[int, bool], root: int, ends_with: Handle | None
     ) -> "ModuleScope | None":
         """None if this scope has closed meanwhile."""
         if self.closed:
             return None
-        if outermost is not None:
-            anchor = points.get(id(outermost)) or PointScope(self.parent, outermost)
-            anchor.is_loose = False
-        return self.parent.modules.get(name) or ModuleScope(self.parent, name, root, anchor)
+        owner = None if ends_with is None else self
+        if ends_with is not None and ends_with is not self.ip:
+            owner = insertion_points.get(id(ends_with))
+            owner = owner or InsertionPointScope(self.parent, ends_with)
+            owner.is_entered = True
+        return self.parent.modules.get(name) or ModuleScope(self.parent, name, root, owner)
 
     def _outermost_ip(self, root: int) -> Handle | None:
-        """The outermost open `with` until whose end the module is alive, or heard to die."""
-        for ip in local.thread.entered_ips(self.context):
+        """The outermost open `with` until whose end the module is alive, or is heard to die."""
+        for ip in entered_ips(local.thread, self.context):
             if root in watched_modules or root in map(address, ancestors(owner_of(ip))):
                 return ip
         return None
 
 
 class ModuleScope(Scope):
-    """Holds no handle into its module.
+    """It holds no handle into its module.
 
-    A lasting one is for entries that hold none either. It outlives `with` blocks where it can.
+    One whose entries hold none either outlasts `with` blocks, if the module's end will be heard.
     """
 
     kind = "module"
 
     def __init__(
-        self, parent: ContextScope, name: tuple[int, bool], root: int, anchor: PointScope | None
+        self,
+        parent: ContextScope,
+        name: tuple[int, bool],
+        root: int,
+        ends_with: InsertionPointScope | None,
     ) -> None:
         super().__init__(parent.context)
-        self.address, self.root = name[0], root
-        self.symbols: dict[str, str | None] = {}  # Kept by `outline`.
-        self._parent, self._name, self._anchor = parent, name, anchor
+        (self.address, self.is_for_outline), self.root = name, root
+        # The module's symbols, and the digest of each that `outline` knows as an unchanged callee.
+        self.symbols: dict[str, str | None] = {}
+        self._parent, self._name, self._ends_with = parent, name, ends_with
         parent.modules[name] = self
-        if anchor:
-            anchor.anchored.append(self)
+        if ends_with:
+            ends_with.dependents.append(self)
 
     @override
-    def close(self, cause: EvictionCause) -> None:
-        super().close(cause)
+    def close(self, cause: EvictionCause, by: str = "") -> None:
+        super().close(cause, by)
         del self._parent.modules[self._name]
-        anchor, self._anchor, self.context = self._anchor, None, None
-        if anchor:
-            anchor.anchored.remove(self)
-
-
-class Stores:
-    """One function's stores. They close when it is dropped, and then `on_drop` is called."""
-
-    __slots__ = ("__weakref__", "_make", "by_scope", "reference")
-
-    def __init__(self, make: Callable[[ScopeKind], Store]) -> None:
-        self.by_scope: dict[Scope, Store] = {}
-        self._make = make
-        self.reference = weakref.ref(self)
-
-    def open(self, scope: Scope) -> Store:
-        """Takes no lock: the store is entered first, so it is either closed with the scope or
-        sees that the scope has closed."""
-        if self.reference() is None:
-            return self._out_of_reach(scope)
-        store = self.by_scope.get(scope)
-        if store is not None and store.closed:
-            self._finish_closing(scope, store)
-            store = self.by_scope.get(scope)
-        if store is None:
-            made = self._make(scope.kind)
-            try:
-                store = self.by_scope.setdefault(scope, made)
-            finally:
-                scope.tenants[self.reference] = None
-            if scope.closed:
-                guard.locked(self.leave)(scope, EvictionCause.SCOPE_CLOSED)
-        return store
-
-    @guard.exclusive
-    def _finish_closing(self, scope: Scope, store: Store) -> None:
-        """At the recursion limit, a change fails at its second try too."""
-        if self.by_scope.get(scope) is store:
-            self.leave(scope, EvictionCause.INVALIDATED)
-            advance()
-
-    def _out_of_reach(self, scope: Scope) -> Store:
-        """A store that keeps nothing, for a function that a destructor calls or revives.
-
-        The collector clears weak references first, so no scope could end its entries.
-        """
-        store = self._make(scope.kind)
-        store.closed = True
-        return store
-
-    def leave(self, scope: Scope, cause: EvictionCause) -> None:
-        if scope in self.by_scope:
-            self.by_scope[scope].close(cause)
-            del self.by_scope[scope]
-        scope.tenants.pop(self.reference, None)
-
-    def reachable(self) -> dict[Scope, Store]:
-        """The stores that a call could use."""
-        return self.by_scope.copy() if self.reference() else {}
-
-    def is_keyed_on_ir(self, scope: Scope) -> bool:
-        store = self.by_scope.get(scope)
-        return store is not None and store.keyed_on_ir
-
-    def live(self) -> list[Store]:
-        stores = list(self.reachable().values())
-        for store in stores:
-            store.expire()
-        return stores
-
-    @guard.exclusive
-    def clear(self, cause: EvictionCause) -> None:
-        for scope in list(self.by_scope):
-            self.leave(scope, cause)
-        advance()
+        ends_with, self._ends_with, self.context = self._ends_with, None, None
+        if ends_with:
+            ends_with.dependents.remove(self)

@@ -1,15 +1,15 @@
 """Eviction policies."""
 
 from .policy import Factory, PolicyStore
-from .store import MISSING, REENTRANT, MakeStore, Store, Terms, WeakStore
+from .store import REENTRANT, MakeStore, Store, StoreConfig
+from .weak import WeakStore
 
 __all__ = [
-    "MISSING",
     "REENTRANT",
     "Factory",
     "MakeStore",
     "PolicyStore",
     "Store",
-    "Terms",
+    "StoreConfig",
     "WeakStore",
 ]

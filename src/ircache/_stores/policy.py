@@ -1,70 +1,99 @@
 """The store behind `ttl_cache_ir` and `cached_ir`."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from threading import Lock, get_ident
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from typing_extensions import override
 
-from .._base import Entry, guard
+from .._base import Entry, advance, guard
 from .._keys import Key
 from .._observe import Bypass, BypassReason, EvictionCause, ScopeKind
-from .store import MISSING, Store, Terms
+from .store import REENTRANT, Store, StoreConfig
 
 if TYPE_CHECKING:
     import cachetools
 
+T = TypeVar("T")
 Factory: TypeAlias = Callable[[], "cachetools.Cache[Any, Any]"]
+
+# A policy takes microseconds. One that keeps another thread waiting this long may be waiting for
+# that thread, through a destructor.
+_PATIENCE_SECONDS = 0.5
 
 
 class PolicyStore(Store):
     """Lets a cachetools cache choose what to evict.
 
-    The policy is keyed by Entry, so it never hashes or compares an argument.
+    The policy is keyed by `Entry`, so it never hashes or compares an argument. It is the user's
+    code, as are its timer and `getsizeof`, so it runs outside the guard, one thread at a time.
     """
 
-    def __init__(self, terms: Terms, scope: ScopeKind, *, factory: Factory) -> None:
-        super().__init__(terms, scope)
-        self._factory = factory
-        self._policy: Any = None
-        self._make_policy()
-
-    def _make_policy(self) -> None:
-        policy = cast(Any, self._factory())
+    def __init__(self, config: StoreConfig, scope: ScopeKind, *, factory: Factory) -> None:
+        super().__init__(config, scope)
+        self._lock = Lock()
+        self._holder: int | None = None
+        self._process = os.getpid()
+        # What the policy has evicted, and the table still has.
+        self._dropped: list[tuple[Entry, EvictionCause]] = []
+        policy: Any = factory()
+        self._policy, self._is_timed = policy, hasattr(policy, "expire")
         # cachetools evicts through these two, and has no other way to tell of it.
-        policy.popitem = self._popitem
-        self._is_timed = hasattr(policy, "expire")
+        self._policy.popitem = functools.partial(self._popitem, self._policy)
         if self._is_timed:
-            policy.expire = self._expire
-        self._replace_policy(policy)
+            self._policy.expire = functools.partial(self._expire, self._policy)
 
-    def _replace_policy(self, new: object) -> None:
-        if (old := self._policy) is not None:
-            # With these two, it would hold its results until a collection.
-            vars(old).pop("popitem", None)
-            vars(old).pop("expire", None)
-            guard.defer(old.clear)
-        self._policy = new
-
-    def _consult(self, method: Callable[..., object], *args: object) -> None:
-        """An exception, but for a refusal, may have left the policy's tables at odds."""
-        try:
-            method(*args)
-        except ValueError:
-            raise
-        except BaseException:
-            self._report(self.clear(), EvictionCause.INVALIDATED)
-            self._make_policy()
-            raise
-
-    def _popitem(self) -> tuple[Entry, Any]:
-        entry, result = type(self._policy).popitem(self._policy)
-        self._evict([entry], EvictionCause.SIZE)
+    def _popitem(self, policy: Any) -> tuple[Entry, Any]:
+        entry, result = type(policy).popitem(policy)
+        self._dropped.append((entry, EvictionCause.SIZE))
         return entry, result
 
-    def _expire(self, *args: Any, **kwargs: Any) -> list[tuple[Entry, Any]]:
-        expired = list(type(self._policy).expire(self._policy, *args, **kwargs) or ())
-        self._evict([entry for entry, _ in expired], EvictionCause.EXPIRED)
+    def _expire(self, policy: Any, *args: Any, **kwargs: Any) -> list[tuple[Entry, Any]]:
+        expired = list(type(policy).expire(policy, *args, **kwargs) or ())
+        self._dropped += [(entry, EvictionCause.EXPIRED) for entry, _ in expired]
         return expired
+
+    def _consult(self, action: Callable[..., T], *args: object) -> T | None:
+        """Call `action` with the policy, and evict what that drops. None if it is not free."""
+        policy, thread = self._policy, get_ident()
+        if policy is None or self._holder == thread or guard.is_held():
+            return None
+        is_sound = False
+        try:
+            if not self._acquire():
+                return None
+            try:
+                self._holder = thread
+                answer = action(policy, *args)
+                dropped, self._dropped = self._dropped, []
+            finally:
+                self._holder = None
+                self._lock.release()
+                if self._policy is None:  # The store closed meanwhile.
+                    self._release(policy)
+            for entry, cause in dropped:
+                Store.evict(self, [entry], cause)
+            is_sound = True
+            return answer
+        finally:
+            if not is_sound:
+                self._abandon()
+
+    def _acquire(self) -> bool:
+        # After a fork, the lock's holder may have been left in the parent.
+        parent, self._process = self._process, os.getpid()
+        return self._lock.acquire(timeout=_PATIENCE_SECONDS if parent == self._process else 0)
+
+    @guard.exclusive
+    def _abandon(self) -> None:
+        """Give up on a policy that has failed. The next call makes a new store."""
+        self._policy, policy = None, self._policy
+        guard.defer(functools.partial(self._release, policy))
+        super().close(EvictionCause.INVALIDATED, "a policy that failed")
+        advance()
 
     @override
     def find(self, key: Key) -> Entry | None:
@@ -72,60 +101,93 @@ class PolicyStore(Store):
         return super().find(key)
 
     @override
-    def get(self, key: Key) -> Any:
-        entry = None if guard.is_held() else super().find(key)
-        return MISSING if entry is None else self._use(entry)
-
-    @guard.locked
-    def _use(self, entry: Entry) -> Any:
-        if self.closed:
-            return MISSING
-        if entry not in self._policy:
-            self._expire_all()
-            self._evict([entry], self._silent_cause())
-            return MISSING
-        self._consult(self._policy.get, entry)
-        self.touch(entry)
-        entry.hits += 1
-        return entry.result
-
-    @override
-    def _admit(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
-        try:
-            self._consult(self._policy.__setitem__, entry, entry.result)
-        except ValueError as error:
-            return Bypass(BypassReason.TOO_LARGE, f"the policy refused the result: {error}")
-        self.add(entry)
-        if len(self._policy) < len(self):
-            gone = [other for other in self.entries() if other not in self._policy]
-            self._evict(gone, self._silent_cause())
+    def get(self, key: Key) -> tuple[Entry, Any] | None:
+        entry = None if self.table.closed else super().find(key)
+        if entry and self._consult(self._use, entry) and self.table.use(entry):
+            return entry, entry.result
         return None
 
+    def _use(self, policy: Any, entry: Entry) -> bool:
+        if entry in policy:
+            policy.get(entry)
+            return True
+        if self._is_timed:
+            policy.expire()
+        self._dropped.append((entry, self._silent_cause()))
+        return False
+
     @override
-    def _evict(self, entries: Iterable[Entry | None], cause: EvictionCause) -> None:
-        entries = list(entries)
-        if cause is EvictionCause.COLLECTED:  # The policy has had no say in this.
-            for entry in entries:
-                self._consult(self._policy.pop, entry, None)
-        super()._evict(entries, cause)
+    def _admit(
+        self, entry: Entry, rivals: Sequence[Entry], arguments: Iterable[Any]
+    ) -> Bypass | None:
+        if self._holder == get_ident():
+            return REENTRANT
+        return self._consult(self._insert, entry, rivals)
+
+    def _insert(self, policy: Any, entry: Entry, rivals: Sequence[Entry]) -> Bypass | None:
+        try:
+            policy[entry] = entry.result
+        except ValueError as error:
+            return Bypass(BypassReason.TOO_LARGE, f"the policy refused the result: {error}")
+        if not self._add(entry, rivals, None):
+            policy.pop(entry, None)
+        elif len(policy) + len(self._dropped) < len(self.table):
+            gone = [other for other in self.table.entries() if other not in policy]
+            self._dropped += [(other, self._silent_cause()) for other in gone]
+        return None
 
     def _silent_cause(self) -> EvictionCause:
-        """For entries that a policy dropped, or never took, without telling."""
+        """The cause for entries that a policy dropped, or never took, without telling."""
         return EvictionCause.EXPIRED if self._is_timed else EvictionCause.SIZE
 
     @override
-    @guard.exclusive
     def expire(self) -> None:
-        self._expire_all()
-
-    def _expire_all(self) -> None:
-        if self._is_timed and not self.closed:
-            self._consult(self._policy.expire)
+        if self._is_timed:
+            self._consult(lambda policy: policy.expire())
 
     @override
-    def close(self, cause: EvictionCause) -> None:
-        try:
-            self._expire_all()
-        finally:  # The timer is a user's.
-            super().close(cause)
-            self._replace_policy(None)
+    @guard.locked
+    def evict(self, entries: Iterable[Entry | None], cause: EvictionCause, by: str = "") -> None:
+        entries = list(entries)
+        guard.defer(lambda: self._consult(_discard, entries))
+        super().evict(entries, cause, by)
+
+    @override
+    def close(self, cause: EvictionCause, by: str = "") -> None:
+        self.table.closed = True
+        self._policy, policy = None, self._policy
+        guard.defer(functools.partial(self._report_closed, policy, self.table.clear(), cause, by))
+
+    def _report_closed(
+        self, policy: Any, entries: list[Entry], cause: EvictionCause, by: str
+    ) -> None:
+        """Entries whose time was up count as expired, which only the policy can tell."""
+        expired = set(self._release(policy))
+        report = guard.locked(self._report)
+        report([entry for entry in entries if entry in expired], EvictionCause.EXPIRED, "")
+        entries[:] = [entry for entry in entries if entry not in expired]
+        expired.clear()
+        report(entries, cause, by)
+
+    def _release(self, policy: Any) -> list[Entry]:
+        """Break the policy's cycles, which would hold its results, and return what had expired.
+
+        If a thread is using the policy, that thread does this when it has finished.
+        """
+        expired = []
+        if policy is not None and self._lock.acquire(blocking=False):
+            try:
+                vars(policy).pop("popitem", None)
+                vars(policy).pop("expire", None)
+                with contextlib.suppress(Exception):  # Its timer may be what failed.
+                    if self._is_timed:
+                        expired = [entry for entry, _ in policy.expire() or ()]
+                    policy.clear()
+            finally:
+                self._lock.release()
+        return expired
+
+
+def _discard(policy: Any, entries: list[Entry | None]) -> None:
+    for entry in entries:
+        policy.pop(entry, None)

@@ -1,14 +1,12 @@
-"""One function's entries in one scope: the LRU store and the weak one."""
+"""One function's entries in one scope, with the least recently used evicted first."""
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
-from typing_extensions import override
-
-from .._base import Counters, Entry, Table, guard
-from .._keys import Key, Weak, rule_for
+from .._base import Entry, Origin, Table, caller, guard
+from .._keys import Key, Weak, describe, rule_for
 from .._observe import (
     Bypass,
     BypassReason,
@@ -20,158 +18,128 @@ from .._observe import (
     publish_evictions,
 )
 
-MISSING: Any = object()
 REENTRANT = Bypass(BypassReason.REENTRANT, "called while ircache was changing its own state")
 
 
-class Terms(NamedTuple):
+class StoreConfig(NamedTuple):
     """What all of one function's stores share."""
 
     metrics: Metrics
     on_evict: OnEvict | None
     maxsize: int | None
-    counters: Counters
+    # These are the accelerator's classes where it is in use.
+    table_class: type[Table]
+    entry_class: type[Entry]
 
 
-class Store(Table):
-    """Evicts the least recently used entry. Methods with an underscore need the guard."""
+class Store:
+    """A table of entries, and the policy that evicts them."""
 
-    __slots__ = ("__weakref__",)
-    terms: Terms
+    __slots__ = ("__weakref__", "config", "scope", "table")
+
+    def __init__(self, config: StoreConfig, scope: ScopeKind) -> None:
+        self.config = config
+        self.scope = scope
+        self.table = config.table_class()
 
     def find(self, key: Key) -> Entry | None:
-        """Look without using."""
-        return _match(key, self.candidates(key.tokens))
+        """The entry for `key`. Finding it does not count as a use."""
+        return _match(key, self.table.candidates(key.tokens))
 
-    def get(self, key: Key) -> Any:
-        """The result for `key`, or MISSING."""
-        for entry in self.candidates(key.tokens):
-            # Matching may run a user's `==`, which may remove the entry.
-            if (not entry.objects or key.matches(entry.objects)) and self.touch(entry):
-                entry.hits += 1
-                return entry.result
-        return MISSING
+    def get(self, key: Key) -> tuple[Entry, Any] | None:
+        """Use the entry for `key`, and give it with its result."""
+        for entry in self.table.candidates(key.tokens):
+            # Matching may run the user's `==`, which may remove the entry.
+            if (not key.objects or key.matches(entry.objects)) and self.table.use(entry):
+                return entry, entry.result
+        return None
 
     def put(
-        self, key: Key, result: Any, arguments: Iterable[Any], weakly: Iterable[Any]
+        self,
+        key: Key,
+        result: Any,
+        origin: Origin,
+        arguments: Iterable[Any] = (),
+        weakly: Iterable[Any] = (),
     ) -> Bypass | None:
         """Store a result, unless the body or another thread has stored one meanwhile.
 
-        The entry leaves with any of its key's objects that is in `weakly`.
+        The entry does not keep the key's objects that are in `weakly` alive, and ends with them.
         """
         if guard.is_held():
             return REENTRANT
-        rivals = self.candidates(key.tokens)
+        rivals = self.table.candidates(key.tokens)
         if rivals and _match(key, rivals):
             return None
         objects = tuple(key.objects)
-        if weak := {id(obj) for obj in weakly if _can_hold_weakly(obj)}:
+        if weak := {id(obj) for obj in weakly if can_hold_weakly(obj)}:
             callback = functools.partial(_owner_collected, weakref.ref(self), key.tokens)
             objects = tuple(Weak(obj, callback) if id(obj) in weak else obj for obj in objects)
-        return self._offer(key, Entry(key.tokens, objects, result), rivals, arguments)
+        entry = self.config.entry_class(key.tokens, objects, result, origin)
+        return self._admit(entry, rivals, arguments)
+
+    def _admit(
+        self, entry: Entry, rivals: Sequence[Entry], arguments: Iterable[Any]
+    ) -> Bypass | None:
+        self._add(entry, rivals, self.config.maxsize)
+        return None
 
     @guard.locked
-    def _offer(
-        self, key: Key, entry: Entry, rivals: Iterable[Entry], arguments: Iterable[Any]
-    ) -> Bypass | None:
-        if self.closed or not set(rivals).issuperset(self.candidates(key.tokens)):
-            return None
-        self.keyed_on_ir |= key.holds_ir()
-        return self._admit(entry, arguments)
-
-    def _admit(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
-        self.add(entry)
-        while self.terms.maxsize is not None and len(self) > self.terms.maxsize:
-            self._evict([self.oldest()], EvictionCause.SIZE)
-        return None
+    def _add(self, entry: Entry, rivals: Sequence[Entry], maxsize: int | None) -> bool:
+        """Add `entry`, unless the table has closed or gained another with its tokens."""
+        table = self.table
+        if table.closed or not set(rivals).issuperset(table.candidates(entry.tokens)):
+            return False
+        table.add(entry)
+        while maxsize is not None and len(table) > maxsize:
+            self.evict([table.oldest()], EvictionCause.SIZE)
+        return True
 
     def expire(self) -> None:
         """Evict the entries whose time is up."""
 
-    def close(self, cause: EvictionCause) -> None:
-        """Evict everything, for good. Needs the guard."""
-        self.closed = True
-        self._report(self.clear(), cause)
+    @guard.locked
+    def evict(self, entries: Iterable[Entry | None], cause: EvictionCause, by: str = "") -> None:
+        """Take out those of `entries` that are still here. `by` names an edit that ends them."""
+        self._report([entry for entry in entries if entry and self.table.remove(entry)], cause, by)
 
-    def _evict(self, entries: Iterable[Entry | None], cause: EvictionCause) -> None:
-        self._report([entry for entry in entries if entry and self.remove(entry)], cause)
+    def close(self, cause: EvictionCause, by: str = "") -> None:
+        """Evict everything, for good. It needs the guard."""
+        self.table.closed = True
+        self._report(self.table.clear(), cause, by)
 
-    def _report(self, entries: list[Entry], cause: EvictionCause) -> None:
-        if entries:
-            metrics, on_evict, *_ = self.terms
-            metrics.evictions[cause] += len(entries)
-            if on_evict or listeners:
-                event = (metrics.name, self.scope, cause, entries, on_evict)
-                guard.defer(functools.partial(publish_evictions, *event))
-            else:
-                guard.defer(entries.clear)
-
-
-MakeStore: TypeAlias = Callable[[Terms, ScopeKind], Store]
-
-
-@guard.exclusive
-def _owner_collected(store: weakref.ref[Store], tokens: tuple[Any, ...], dead: Weak) -> None:
-    if (alive := store()) is not None:
-        entries = alive.candidates(tokens)
-        ended = [entry for entry in entries if any(obj is dead for obj in entry.objects)]
-        alive._evict(ended, EvictionCause.COLLECTED)
-
-
-def _match(key: Key, entries: Iterable[Entry]) -> Entry | None:
-    return next((entry for entry in entries if key.matches(entry.objects)), None)
-
-
-class WeakStore(Store):
-    """Also evicts an entry when one of its arguments, or its result, is collected."""
-
-    def __init__(self, terms: Terms, scope: ScopeKind, *, weak: Literal["keys", "values"]) -> None:
-        super().__init__(terms, scope)
-        self._weak = weak
-        self._watchers: dict[Entry, list[weakref.ref[Any]]] = {}
-
-    @override
-    def get(self, key: Key) -> Any:
-        result = super().get(key)
-        if type(result) is Weak and (result := result()) is None:
-            return MISSING
-        return result
-
-    @override
-    def _admit(self, entry: Entry, arguments: Iterable[Any]) -> Bypass | None:
-        referents = [entry.result] if self._weak == "values" else arguments
-        weak = {id(obj): obj for obj in referents if _can_hold_weakly(obj)}
-
-        def weaken(obj: object) -> object:
-            return Weak(obj) if id(obj) in weak else obj
-
-        if self._weak == "values":
-            entry = Entry(entry.tokens, entry.objects, weaken(entry.result))
+    def _report(self, entries: list[Entry], cause: EvictionCause, by: str) -> None:
+        """Count entries that have left, and release them once the guard is released."""
+        if not entries:
+            return
+        metrics, on_evict = self.config.metrics, self.config.on_evict
+        metrics.evictions[cause] += len(entries)
+        if by:
+            metrics.details[cause] = f"{by} at {caller()}"
+        if cause is EvictionCause.SCOPE_CLOSED and self.scope == "insertion_point":
+            metrics.note_closed(entries)
+        if on_evict or listeners:
+            event = (metrics.name, self.scope, cause, entries, describe, on_evict)
+            guard.defer(functools.partial(publish_evictions, *event))
         else:
-            entry = Entry(entry.tokens, tuple(map(weaken, entry.objects)), entry.result)
-        # Through a weak reference, or the callbacks would tie this store into a cycle.
-        callback = functools.partial(_collected, weakref.ref(self), entry)
-        self._watchers[entry] = [weakref.ref(obj, callback) for obj in weak.values()]
-        return super()._admit(entry, arguments)
-
-    @override
-    def _report(self, entries: list[Entry], cause: EvictionCause) -> None:
-        for entry in entries:
-            del self._watchers[entry]
-        super()._report(entries, cause)
-
-    @override
-    def close(self, cause: EvictionCause) -> None:
-        super().close(cause)
-        self._watchers.clear()  # An interrupt may have left some.
+            guard.defer(entries.clear)
 
 
-def _can_hold_weakly(obj: object) -> bool:
+MakeStore: TypeAlias = Callable[[StoreConfig, ScopeKind], Store]
+
+
+def can_hold_weakly(obj: object) -> bool:
     # Some bindings' handles take weak references, but a handle's life says nothing of its IR's.
     return type(obj).__weakrefoffset__ != 0 and rule_for(type(obj)).role is None
 
 
 @guard.exclusive
-def _collected(store: weakref.ref[WeakStore], entry: Entry, _: object) -> None:
-    if (alive := store()) is not None:
-        alive._evict([entry], EvictionCause.COLLECTED)
+def _owner_collected(reference: weakref.ref[Store], tokens: tuple[Any, ...], dead: Weak) -> None:
+    if (store := reference()) is not None:
+        entries = store.table.candidates(tokens)
+        ended = [entry for entry in entries if any(obj is dead for obj in entry.objects)]
+        store.evict(ended, EvictionCause.COLLECTED)
+
+
+def _match(key: Key, entries: Iterable[Entry]) -> Entry | None:
+    return next((entry for entry in entries if key.matches(entry.objects)), None)

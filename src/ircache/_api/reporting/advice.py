@@ -16,11 +16,11 @@ _ENOUGH_SECONDS = 0.001
 _REMEDIES: dict[str, str] = {
     BypassReason.UNKEYABLE: "Teach it with register_key(), or leave it out with ignore= or key=.",
     BypassReason.SCOPE_TOO_WIDE: "It can be cached only inside the `with` of that IR.",
-    "built_elsewhere": "Pass that insertion point as ip=, or enter it around the call.",
+    BypassReason.BUILT_ELSEWHERE: "Pass that insertion point as ip=, or enter it around the call.",
     BypassReason.EDITING: "Keep edits and passes out of cached calls, and the reverse.",
     BypassReason.MUTABLE_ARGUMENT: "Have the body work on a copy.",
     BypassReason.ONE_SHOT: "Return something that can be used twice, such as a tuple.",
-    BypassReason.TOO_LARGE: "Give the policy a larger maxsize.",
+    BypassReason.TOO_LARGE: "Return less, or give the policy a larger maxsize.",
 }
 _PERSISTENT_REMEDIES = _REMEDIES | {BypassReason.TOO_LARGE: "Return a smaller result."}
 
@@ -79,7 +79,7 @@ def _on_misses(total: Total) -> Iterator[str]:
     elif _explains_the_misses(total, EvictionCause.EXPIRED):
         count = evictions[EvictionCause.EXPIRED]
         yield f"{count:,} entries expired. If calls repeat, ttl is too short."
-    elif EvictionCause.SCOPE_CLOSED in total.details:
+    elif total.late_repeats > total.stats.misses / 4:
         yield (
             "its scopes are too short: calls repeat after their scope has closed. Enter one "
             "insertion point for many calls, pass it as ip=, or give a wider scope= for types."

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..._observe import EvictionCause, Total, totals
+from ..._observe import EvictionCause, Total, totals, wrapper_seconds
 from .advice import STOCK_CUTE, advise, caveats
 from .savings import savings
 from .text import duration, fit_names, paragraph, printable, table
@@ -156,7 +156,7 @@ def report() -> Report:
         cache...calls...hit rate...
         length...2...50%...
     """
-    return Report(totals(), 0.0, list(caveats()))
+    return Report(totals(), wrapper_seconds(), list(caveats()))
 
 
 def _row(total: Total) -> _Row:

@@ -21,7 +21,7 @@ def savings(total: Total) -> Savings:
     stats = total.stats
     if storage := stats.storage:
         return Savings(storage.saved_seconds, storage.saved_seconds - storage.net_seconds)
-    return Savings(stats.hits * _typical_body_seconds(total), 0.0)
+    return Savings(stats.hits * _typical_body_seconds(total), total.overhead_seconds)
 
 
 def _typical_body_seconds(total: Total) -> float:

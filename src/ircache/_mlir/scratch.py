@@ -1,21 +1,19 @@
 """Looking at IR, and running others' code, without leaving a trace in either."""
 
 import contextlib
-import copy
-from collections import deque
-from collections.abc import Callable, Iterator
-from types import CellType
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .._base import contents, state_of
-from .._mlir import Handle, quietly
-from .rules import rule_for
+from .binding import Handle
+from .building import unrecorded
+from .serialize import quietly
+from .uses import blocks_of, nested_ops, unwrap_value
 
 
 @contextlib.contextmanager
 def scratch(ir: Any, context: Handle) -> Iterator[Handle]:
     """Build into a block outside every module, and erase it afterwards."""
-    with quietly(), ir.Location.unknown(context):
+    with quietly(), unrecorded(), ir.Location.unknown(context):
         holder = ir.Operation.create("builtin.module", regions=1, ip=False)
         try:
             block = holder.regions[0].blocks.append()
@@ -25,45 +23,9 @@ def scratch(ir: Any, context: Handle) -> Iterator[Handle]:
             holder.operation.erase()
 
 
-def saved(obj: Any) -> Callable[[], None]:
-    """A function that puts the attributes and items of `obj` back as they are now."""
-    attributes = state_of(obj) if rule_for(type(obj)).is_opened else None
-    has_items = issubclass(type(obj), list | dict | set | deque)
-    items = copy.copy(obj) if has_items else contents(obj) if type(obj) is CellType else ()
-
-    def restore() -> None:
-        if has_items:
-            obj.clear()
-            (obj.extend if isinstance(obj, list | deque) else obj.update)(items)
-        elif type(obj) is CellType:
-            obj.cell_contents = next(iter(items), None)
-        if attributes is not None:
-            for name in state_of(obj).keys() - attributes.keys():
-                object.__delattr__(obj, name)
-            for name, value in attributes.items():
-                object.__setattr__(obj, name, value)
-
-    return restore
-
-
 def plain(ir: Any, value: Any) -> Handle:
-    """A Value without a DSL's wrapper. Some DSLs cast it to an object with the Value in `value`."""
-    return ir.Value(value if issubclass(type(value), ir.Value) else value.value)
-
-
-def nested_ops(ir: Any, op: Handle) -> list[Handle]:
-    found = []
-
-    def visit(inner: Handle) -> Any:
-        found.append(inner)
-        return ir.WalkResult.ADVANCE
-
-    op.operation.walk(visit)
-    return found
-
-
-def blocks_of(ops: list[Handle]) -> list[Handle]:
-    return [block for op in ops for region in op.regions for block in region.blocks]
+    """A Value without a DSL's wrapper."""
+    return ir.Value(unwrap_value(ir, value))
 
 
 class Values(NamedTuple):
@@ -77,7 +39,8 @@ def values_of(ir: Any, root: Handle) -> Values:
     # Merely reading a Value runs a DSL's caster, which may emit ops.
     with scratch(ir, root.context):
         defined = {plain(ir, value) for op in ops for value in op.results}
-        defined.update(plain(ir, value) for block in blocks_of(ops) for value in block.arguments)
+        blocks = [block for op in ops for block in blocks_of(op)]
+        defined.update(plain(ir, value) for block in blocks for value in block.arguments)
         uses = [(op, i, plain(ir, value)) for op in ops for i, value in enumerate(op.operands)]
     return Values(defined, [use for use in uses if use[2] not in defined])
 

@@ -1,0 +1,105 @@
+"""Running a body inside a new function, and checking what it has done."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._base import cells
+from .._call import Snapshot
+from .._keys import Key, Keyer, OverBudget, Unkeyable, walk
+from .._mlir import Handle, value_address
+from .callee import Builder
+from .environment import functions_in, globals_of
+from .signature import Inside, Signature
+from .templates import Flattener, fill
+
+_keyer = Keyer(typed=True, hasher=None)
+
+
+class Trace(NamedTuple):
+    """A function that has no name yet, and the template of its result."""
+
+    function: Handle
+    result: Any
+    result_types: list[Handle]
+    # The `id` of each object that the template holds as it is.
+    static_ids: set[int]
+    # Whether one of those is older than the body and holds IR, or is too large to tell.
+    may_hold_ir: bool
+
+
+def trace(
+    builder: Builder, body: Callable[..., Any], signature: Signature, given: list[Any]
+) -> Trace:
+    """`given` has the objects that the result may hold without the template holding them."""
+    roots = [body, *signature.args, *signature.kwargs.values()]
+    snapshot = Snapshot(_with_closures(roots))
+    older = Snapshot(globals_of(body))
+    results = Flattener(
+        signature.ir, given=given, is_older=lambda obj: snapshot.has(obj) or older.has(obj)
+    )
+    template, may_hold_ir = None, False
+
+    def run(parameters: list[Handle]) -> list[Handle]:
+        nonlocal template, may_hold_ir
+        template = results.flatten(_run(builder.name, body, signature, parameters))
+        may_hold_ir = _check_static(builder.name, template, results)
+        return results.values
+
+    function = builder.trace(signature.types, run, snapshot)
+    return Trace(function, template, results.types, set(results.static), may_hold_ir)
+
+
+def _with_closures(roots: list[Any]) -> list[Any]:
+    return [*roots, *(cell for function in functions_in(roots) for cell in cells(function))]
+
+
+def _run(name: str, body: Callable[..., Any], signature: Signature, parameters: list[Any]) -> Any:
+    ir = signature.ir
+    values, inside = iter(parameters), ir.InsertionPoint.current
+
+    def restore(template: Any) -> Any:
+        return inside if template is Inside else fill(ir, template, values)
+
+    args = tuple(map(restore, signature.args))
+    kwargs = {key: restore(template) for key, template in signature.kwargs.items()}
+    templates = (*signature.args, *signature.kwargs.values())
+    # Whatever held a Value is now a copy, so the caller would never see a change to it.
+    copies = [
+        new
+        for new, old in zip((*args, *kwargs.values()), templates, strict=True)
+        if new is not old and new is not inside
+    ]
+    before = _state_of(ir, copies)
+    result = body(*args, **kwargs)
+    after = _state_of(ir, copies, before)
+    if before and not (after and before.is_same(after)):
+        raise ValueError(
+            f"the outlined function {name} changed an argument that holds Values, "
+            f"which its caller cannot see; return the new Values instead"
+        )
+    return result
+
+
+def _state_of(ir: Any, copies: list[Any], before: Key | None = None) -> Key | None:
+    flattener = Flattener(ir)
+    templates = list(map(flattener.flatten, copies))
+    addresses = [value_address(ir, value) for value in flattener.values]
+    try:
+        return _keyer.key([*templates, *addresses], {}, before)
+    except Unkeyable:
+        return None
+
+
+def _check_static(name: str, template: Any, results: Flattener) -> bool:
+    """Refuse what cannot leave the body. Return whether the rest may hold older IR."""
+    older = {key: obj for key, obj in results.static.items() if results.is_older(obj)}
+    try:
+        for _, rule, depth in walk(_with_closures([template]), skipped=older):
+            if rule.is_ir or (rule.is_one_shot and depth == 0):
+                raise TypeError(
+                    f"the outlined function {name} returned a {rule.name} that cannot leave "
+                    f"its body; return Values, alone or in tuples, lists, dicts or dataclasses"
+                )
+        return any(rule.is_ir for _, rule, _ in walk(tuple(older.values())))
+    except OverBudget:
+        return True
