@@ -8,13 +8,19 @@ from . import _helpers, _layout
 __all__ = ["install"]
 
 _share_locations: bool | None = None
+_is_persistent = False
 
 
-def install(*, share_locations: bool = False) -> None:
-    """Put ircache behind CuTe DSL. Call it before `import cutlass`; a second call does nothing.
+def install(*, share_locations: bool = False, persistent: bool = False) -> None:
+    """Put ircache behind CuTe DSL. Call it before `import cutlass`.
+
+    A later call can turn `persistent` on, and otherwise does nothing.
 
     Args:
         share_locations: Calls that differ only in `loc=` share an op, which keeps the first.
+        persistent: Also keep compiled kernels for other processes, in the folder `IRCACHE_DIR`
+            and on the server `IRCACHE_REMOTE`. A release of CuTe DSL whose compiler is not known
+            gets one warning, and compiles as usual.
 
     Raises:
         ModuleNotFoundError: CuTe DSL is not installed.
@@ -23,10 +29,10 @@ def install(*, share_locations: bool = False) -> None:
 
     Example:
         >>> from ircache.integrations import cute
-        >>> cute.install()
+        >>> cute.install(persistent=True)
         >>> import cutlass.cute
     """
-    global _share_locations
+    global _share_locations, _is_persistent
     if _share_locations is None:
         if "cutlass" in sys.modules:
             raise RuntimeError(
@@ -34,8 +40,13 @@ def install(*, share_locations: bool = False) -> None:
                 "`import cutlass`, which applies the decorator. Nothing was changed."
             )
         require("cutlass", package="nvidia-cutlass-dsl", extra="cute")
-        _layout.check()
+        _layout.check_helpers()
         _share_locations = bool(share_locations)
         _helpers.install(_share_locations)
     elif _share_locations != bool(share_locations):
         raise RuntimeError(f"already installed with share_locations={_share_locations}")
+    if persistent and not _is_persistent:
+        from . import _compiler
+
+        _compiler.install()
+        _is_persistent = True

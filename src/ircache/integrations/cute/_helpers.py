@@ -1,6 +1,5 @@
 """Puts an in-memory cache behind every helper that CuTe DSL decorates with `lru_cache_ir`."""
 
-import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +10,7 @@ from ..._api import lru_cache_ir
 from ..._keys import register_key
 from ..._mlir import AfterImport, Reach
 from ..._scopes import hooks
-from ._layout import CONTROL_FLOW, DECORATOR, LOCATIONS, SCALARS
+from ._layout import CONTROL_FLOW, DECORATOR, LOCATIONS, SCALARS, parameters
 
 
 def install(share_locations: bool) -> None:
@@ -54,7 +53,7 @@ def _scalar_key(scalar: Any) -> object:
 def _make_decorator(share_locations: bool) -> Callable[..., Any]:
     def replacement(maxsize: int | None = 128, typed: bool = True) -> Callable[[Any], Any]:
         def decorate(function: Any) -> Any:
-            ignore = ("loc",) if share_locations and _takes_loc(function) else ()
+            ignore = ("loc",) if share_locations and "loc" in parameters(function) else ()
             cached = lru_cache_ir(maxsize, typed, ignore=ignore)(function)
             # CuTe DSL's own decorators copy a function's `__dict__`, and so pass these on.
             vars(cached).update(cache_info=cached.cache_info, cache_clear=cached.cache_clear)
@@ -63,9 +62,3 @@ def _make_decorator(share_locations: bool) -> Callable[..., Any]:
         return decorate
 
     return replacement
-
-
-def _takes_loc(function: Any) -> bool:
-    # On Python 3.14, `inspect.signature` evaluates annotations, which may name a later class.
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return code is not None and "loc" in inspect.getargs(code).args

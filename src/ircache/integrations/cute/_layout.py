@@ -1,13 +1,20 @@
-"""Checks, without importing CuTe DSL, that it defines what the in-memory integration patches."""
+"""Where CuTe DSL keeps what the integration patches, and checks that it is still there."""
 
 import importlib.util
+import inspect
 import re
 from pathlib import Path
+from types import CodeType
+from typing import Any
 
 DECORATOR = "cutlass._mlir_helpers.lru_cache_ir"
 LOCATIONS = "cutlass._mlir_helpers.op"
 SCALARS = "cutlass.base_dsl.typing"
 CONTROL_FLOW = "cutlass.cutlass_dsl.cutlass_ast_decorators"
+COMPILER = "cutlass.base_dsl.compiler"
+IR = "cutlass._mlir.ir"
+NATIVE = "cutlass._mlir._mlir_libs._cutlass_ir"
+HOOK = "_post_compile_hook"
 
 # Each module's top-level definition. Parsing these files would take 0.1 s, so they are searched.
 _DEFINITIONS = {
@@ -18,8 +25,8 @@ _DEFINITIONS = {
 }
 
 
-def check() -> None:
-    """Raise a `RuntimeError` that names the first definition that is missing."""
+def check_helpers() -> None:
+    """Without importing CuTe DSL, raise a `RuntimeError` that names a definition that it lacks."""
     spec = importlib.util.find_spec("cutlass")
     roots = [Path(root) for root in (spec and spec.submodule_search_locations) or ()]
     for module, (name, pattern) in _DEFINITIONS.items():
@@ -29,3 +36,21 @@ def check() -> None:
                 f"ircache knows the layout of CuTe DSL 4.6.2 to 4.9, and this release differs: "
                 f"{module}.{name} is missing or has changed. Nothing was changed."
             )
+
+
+def is_known_compiler(compiler: Any) -> bool:
+    """Whether a class has a `compile(module, pipeline, ...)`, and a hook that runs after it."""
+    constructor = _code(getattr(compiler, "__init__", None))
+    takes = parameters(getattr(compiler, "compile", None))[1:3]
+    return takes == ["module", "pipeline"] and bool(constructor and HOOK in constructor.co_names)
+
+
+def parameters(function: Any) -> list[str]:
+    """The names of a function's parameters."""
+    # On Python 3.14, `inspect.signature` evaluates annotations, which may name a later class.
+    code = _code(function)
+    return inspect.getargs(code).args if code else []
+
+
+def _code(function: Any) -> CodeType | None:
+    return getattr(inspect.unwrap(function), "__code__", None)
