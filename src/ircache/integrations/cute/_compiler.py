@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import os
 import sys
@@ -10,9 +11,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from ... import disabled, fingerprint, persistent_cache_ir
 from ..._mlir import AfterImport
-from ..._persistent import persistent_cache_ir
-from ..._scopes import disabled
 from . import _inputs
 from ._layout import COMPILER, HOOK, IR, NATIVE, is_known_compiler, parameters
 
@@ -20,27 +20,48 @@ from ._layout import COMPILER, HOOK, IR, NATIVE, is_known_compiler, parameters
 def install() -> None:
     """Wrap CuTe DSL's `Compiler.compile`, now or as soon as `cutlass` has been imported."""
     # The lowered module names no CPU, so machines with different ones can share it.
-    cached = persistent_cache_ir(
-        name="cutlass.cute.compile", locations=False, host=False, ignore=["lower"]
-    )(_lowered)
+    cached = persistent_cache_ir(_lower, name="cutlass.cute.compile", host=False, key=_key)
     if "cutlass" in sys.modules:
         _patch(cached, sys.modules["cutlass"])
     else:
         sys.meta_path.insert(0, AfterImport("cutlass".__eq__, functools.partial(_patch, cached)))
 
 
-def _lowered(
-    module: Any,
-    pipeline: str,
-    arguments: dict[str, object],
-    libraries: list[str],
-    locations: object,
-    environment: dict[str, str],
-    build: str,
-    lower: Callable[[], Any],
-) -> Any:
-    """Return `lower()`. The other parameters are the key, and `cache_explain()` names them."""
-    return lower()
+@dataclasses.dataclass(repr=False)
+class _Compile:
+    """One call of `Compiler.compile`.
+
+    The cache is given this and not the module, of which it would lower a copy. A copy lists a
+    value's uses in another order, and that can steer a pass.
+    """
+
+    module: Any
+    pipeline: _inputs.Pipeline
+    arguments: dict[str, object]
+    run: Callable[[], object]
+    has_run: bool = False
+
+    @functools.cached_property
+    def key(self) -> object:
+        """It is taken once, before the module is lowered."""
+        locations = _inputs.locations(self.module) if self.pipeline.reads_locations() else None
+        # Builds for two CUDA versions can be installed side by side, and the driver picks one.
+        build = sys.modules[IR], os.path.basename(str(sys.modules[NATIVE].__file__))
+        options = self.pipeline.text, self.arguments, _inputs.environment()
+        return fingerprint(self.module), locations, options, self.pipeline.file_digests(), build
+
+    def __repr__(self) -> str:
+        return f"<a kernel for {self.pipeline.architecture}>"
+
+
+def _key(job: _Compile) -> object:
+    return job.key
+
+
+def _lower(job: _Compile) -> Any:
+    job.run()
+    job.has_run = True
+    return job.module
 
 
 def _patch(cached: Callable[..., Any], cutlass: ModuleType) -> None:
@@ -58,34 +79,23 @@ def _patch(cached: Callable[..., Any], cutlass: ModuleType) -> None:
 
 def _wrap(stock: Callable[..., Any], cached: Callable[..., Any]) -> Any:
     ir, names = sys.modules[IR], parameters(stock)[3:]
-    # Builds for two CUDA versions can be installed side by side, and the driver picks one.
-    build = os.path.basename(str(sys.modules[NATIVE].__file__))
 
     @functools.wraps(stock)
     def compile(self: Any, module: Any, pipeline: str, *args: Any, **kwargs: Any) -> Any:
         passes = _inputs.Pipeline(pipeline)
-        if not passes.makes_cubin():
+        if not passes.architecture:  # CuTe DSL also runs a few passes to tidy an IR dump.
             return stock(self, module, pipeline, *args, **kwargs)
-
-        def lower() -> Any:
-            # The hook depends on Python objects, so what is stored is the module before it.
-            plain = copy.copy(self)
-            setattr(plain, HOOK, None)
-            # The traced module is lowered, and not the cache's copy of it, since a copy lists a
-            # value's uses in another order, and that can steer a pass.
-            stock(plain, module, pipeline, *args, **kwargs)
-            return module
-
+        # The hook depends on Python objects, so what is stored is the module before it.
+        plain = copy.copy(self)
+        setattr(plain, HOOK, None)
         arguments = dict(zip(names, args, strict=False)) | kwargs
+        run = functools.partial(stock, plain, module, pipeline, *args, **kwargs)
+        job = _Compile(module, passes, arguments, run)
         must_compile = _inputs.wants_output(passes, arguments, ir)
-        try:
-            libraries = _inputs.library_digests(passes)
-        except OSError:  # The compiler will report it.
-            libraries, must_compile = [], True
-        locations = _inputs.locations(module) if passes.reads_locations() else None
-        key = (module, pipeline, arguments, libraries, locations, _inputs.environment(), build)
-        with disabled() if must_compile else contextlib.nullcontext():
-            _replace_contents(ir, module, cached(*key, lower))
+        with module.context, disabled() if must_compile else contextlib.nullcontext():
+            lowered = cached(job)
+        if not job.has_run:
+            _replace_contents(ir, module, lowered)
         if hook := getattr(self, HOOK):
             hook(module)
         return module
@@ -95,8 +105,6 @@ def _wrap(stock: Callable[..., Any], cached: Callable[..., Any]) -> Any:
 
 def _replace_contents(ir: Any, module: Any, source: Any) -> None:
     """Make `module` a copy of `source`, since CuTe DSL expects it to be lowered in place."""
-    if source is module:
-        return
     for op in list(module.body.operations):
         op.operation.erase()
     for op in source.body.operations:

@@ -17,7 +17,7 @@ _WORD = re.compile(r"""([\w.-]+)(?:=('[^']*'|"[^"]*"|\{[^}]*\}|[^\s}]*))?""")
 # Passes and options that write something besides the module.
 _WRITES = re.compile(r"dump|print(?!f)|output|remark|diag|snapshot|statistics|view-op-graph")
 # Flags of ptxas and NVVM that write something, or that read more flags from a file.
-_TOOL_USES_FILES = re.compile(r"dump|print|output|verbose|stats|trace|file|^-(v|o|optf)$")
+_TOOL_USES_FILES = re.compile(r"dump|print|output|verbose|warn|stats|trace|file|^-(v|o|optf)$")
 # Passes and options that copy locations into the code.
 _READS_LOCATIONS = re.compile(r"line-?info|debug|assert|iket")
 # Bytecode ends each of its strings with a zero.
@@ -25,7 +25,9 @@ _SOURCE_FILE = re.compile(rb"(?<=\0)(?:/[^\0]+|[^\0]+\.py)(?=\0)")
 
 _DIAGNOSTIC_ARGUMENTS = ("collect_compiler_diagnostics", "remark_output")
 _DUMP_VARIABLE = "DUMP_KNOBS_TO_FILE"
-_VARIABLES = re.compile(r"CUTE_DSL_|(LIB)?NVVM_|PTXAS_|CUDA_(HOME|PATH|ROOT|TOOLKIT_PATH)$")
+_VARIABLES = re.compile(
+    r"CUTE_DSL_|(LIB)?NVVM_|PTXAS_|LLVM_OVERRIDE_|CUDA_(HOME|PATH|ROOT|TOOLKIT_PATH)$"
+)
 # These reach the compiler only through its arguments, if at all, and often differ between machines.
 _NOT_FOR_THE_COMPILER = re.compile(
     r"CUTE_DSL_(ARCH|LIBS|KEEP.*|LOG_.*|PRINT_.*|.*_DIR|.*CACH.*|.*STACKTRACE|JIT_TIME_PROFILING)"
@@ -36,14 +38,12 @@ class Pipeline:
     """The passes and options in the text of a pass pipeline."""
 
     def __init__(self, text: str) -> None:
+        self.text = text
         self._words = [
             (word[1], "true" if word[2] is None else word[2].strip("'\"{}"))
             for word in _WORD.finditer(text)
         ]
-
-    def makes_cubin(self) -> bool:
-        """Whether this is a compile. CuTe DSL also runs a few passes to tidy an IR dump."""
-        return bool(self._values("cubin-chip"))
+        self.architecture = " ".join(self._values("cubin-chip"))
 
     def has_side_effects(self) -> bool:
         """Whether a pass or a tool writes a dump, or reads a file that may name other files."""
@@ -56,16 +56,23 @@ class Pipeline:
         """Whether locations may reach the code. A pipeline that does not say is assumed to."""
         return not self._values("preserve-line-info") or self._turns_on(_READS_LOCATIONS)
 
-    def libraries(self) -> list[str]:
-        """The paths of the bitcode files that are linked into the kernel."""
-        lists = self._values("link-libraries", "l")
-        return [path.strip() for paths in lists for path in paths.split(",") if path.strip()]
+    def file_digests(self) -> list[str]:
+        """A digest of each file that an option names, such as a library to link."""
+        digests = []
+        for name, value in self._words:
+            for path in map(str.strip, value.split(",")):
+                if (name == "link-libraries" or "/" in path) and os.path.isfile(path):
+                    with open(path, "rb") as file:
+                        digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return digests
 
     def _values(self, *names: str) -> list[str]:
         return [value for name, value in self._words if name in names]
 
     def _turns_on(self, pattern: re.Pattern[str]) -> bool:
-        return any(pattern.search(name) for name, value in self._words if value not in ("", "false"))
+        return any(
+            pattern.search(name) for name, value in self._words if value not in ("", "false")
+        )
 
 
 def wants_output(pipeline: Pipeline, arguments: Mapping[str, object], ir: Any) -> bool:
@@ -85,15 +92,6 @@ def environment() -> dict[str, str]:
         for name, value in sorted(os.environ.items())
         if _VARIABLES.match(name) and not _NOT_FOR_THE_COMPILER.fullmatch(name)
     }
-
-
-def library_digests(pipeline: Pipeline) -> list[str]:
-    """A digest of each linked library. One that cannot be read is an `OSError`."""
-    digests = []
-    for path in pipeline.libraries():
-        with open(path, "rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digests
 
 
 def locations(module: Any) -> tuple[str, list[tuple[int, int]]]:
