@@ -94,9 +94,10 @@ class Package:
 
     def _require_current(self, written: dict[str, int]) -> None:
         """Otherwise the old compiler's results would be stored under the new one's key."""
-        if replaced := replaced_libraries():
-            for path in written:
-                if ".so" in path and os.path.realpath(path) in replaced:
+        libraries = [path for path in written if ".so" in path]
+        if libraries and (replaced := replaced_libraries()):
+            for path in libraries:
+                if os.path.realpath(path) in replaced:
                     raise Opaque(f"changed on disk after {os.path.basename(path)} was loaded")
         now, first = time.time_ns(), min(_loaded_at.values(), default=0)
         if not any(first < at <= now for at in written.values()):

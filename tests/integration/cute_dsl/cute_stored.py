@@ -1,0 +1,134 @@
+"""Runs scenarios under `stock`, `persistent` or as started, and prints JSON.
+
+Each compile is reported as its outcome and what it made.
+"""
+
+import hashlib
+import json
+import os
+import sys
+from pathlib import Path
+
+from ircache.integrations import cute as integration
+
+mode, *scenarios = sys.argv[1:]
+if mode == "persistent":
+    integration.install(persistent=True)
+
+import cute_kernels  # noqa: E402
+from cubins import embedded_cubins  # noqa: E402
+from cutlass import Int32, cute  # noqa: E402
+from cutlass._mlir import ir  # noqa: E402
+from cutlass.base_dsl.compiler import PostCompileHookContext  # noqa: E402
+from cutlass.cutlass_dsl import CuTeDSL  # noqa: E402
+
+import ircache  # noqa: E402
+
+SCALE = 2
+LIBRARY = """
+target triple = "nvptx64-nvidia-cuda"
+define i32 @external_value() {{ ret i32 {} }}
+"""
+
+
+def digest(data):
+    assert len(data) > 1000
+    return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()
+
+
+def cubins(compiled):
+    return [digest(cubin) for cubin in embedded_cubins(compiled.ir_module)]
+
+
+def counts():
+    stats = [each.cache_stats() for each in ircache.caches()]
+    stats = [each for each in stats if each.storage]
+    return (
+        {"hit": stats[0].hits, "miss": stats[0].misses, "bypass": stats[0].calls} if stats else {}
+    )
+
+
+def compile(*args, read=cubins, **options):
+    before, compiled = counts(), cute.compile(*args, **options)
+    outcome = next((name for name, count in counts().items() if count > before[name]), "stock")
+    return outcome, read(compiled)
+
+
+def store(offset=0, external=lambda: 0):
+    @cute.kernel
+    def kernel(out: cute.Tensor):
+        tid, _, _ = cute.arch.thread_idx()
+        out[tid] = tid * SCALE + offset + external()
+
+    @cute.jit
+    def launch(out: cute.Tensor):
+        kernel(out).launch(grid=(1, 1, 1), block=(32, 1, 1))
+
+    return launch, cute_kernels.vector(Int32)
+
+
+def kernels():
+    return {name: compile(*arguments()) for name, arguments in cute_kernels.KERNELS.items()}
+
+
+def one_kernel():
+    return {"store": compile(*store())}
+
+
+def inputs():
+    global SCALE
+    results = {"plain": compile(*store()), "closure": compile(*store(offset=1))}
+    for options in (
+        *("--gpu-arch sm_90a", "--opt-level 1", "--ptxas-options '--maxrregcount=32'"),
+        *("--generate-line-info", "--enable-assertions"),
+    ):
+        results[options] = compile(*store(), options=options)
+    for value in (1, 2):
+        Path("library.ll").write_text(LIBRARY.format(value))
+        external = cute.ffi(name="external_value", params_types=[], return_type=Int32)
+        options = "--link-libraries library.ll"
+        results[f"library {value}"] = compile(*store(external=external), options=options)
+    SCALE = 3
+    results["global"] = compile(*store())
+    os.environ["NVVM_IR_VER_CHK"] = "0"
+    results["variable"] = compile(*store())
+    del os.environ["NVVM_IR_VER_CHK"]
+    return results
+
+
+def outputs():
+    def dumps(compiled):
+        return digest(compiled.__cubin__), digest(compiled.__ptx__)
+
+    return {
+        "dumps": compile(*store(), options="--keep-cubin --keep-ptx", read=dumps),
+        "verbose": compile(*store(), options="--ptxas-options '-v'"),
+    }
+
+
+def uses():
+    def export(compiled):
+        compiled.export_to_c(".", "exported", "exported")
+        return digest(Path("exported.o").read_bytes()), digest(Path("exported.h").read_bytes())
+
+    def mark(module):
+        assert "test.marked" not in module.operation.attributes and embedded_cubins(module)
+        module.operation.attributes["test.marked"] = ir.UnitAttr.get()
+
+    def is_marked(compiled):
+        return "test.marked" in compiled.ir_module.operation.attributes
+
+    @cute.jit
+    def triple(n: Int32):
+        return n * 3
+
+    results = {
+        "export": compile(*store(offset=7), read=export),
+        "host code": compile(triple, Int32(0), read=lambda compiled: int(compiled(Int32(14)))),
+    }
+    with PostCompileHookContext(CuTeDSL._get_dsl().compiler_provider, mark):
+        results["hook"] = compile(*store(offset=8), read=is_marked)
+    return results
+
+
+print(json.dumps({name: globals()[name]() for name in scenarios}))
