@@ -1,6 +1,6 @@
-"""Compiles a kernel of flash-attn-4 or quack with no GPU, and prints what it measured as JSON.
+"""Compiles one workload of bench_production.py with no GPU, and prints JSON.
 
-    python production_workloads.py NAME stock|memory|persistent
+python production_workloads.py NAME stock|memory|shared|persistent
 """
 
 import collections
@@ -10,6 +10,7 @@ import json
 import os
 import sys
 import time
+import warnings
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/integration/cute_dsl"))
@@ -78,6 +79,13 @@ def softmax(architecture):
     Softmax.compile(BFloat16, BFloat16, 32768)
 
 
+def small(architecture):
+    from cute_kernels import KERNELS, cute
+
+    for arguments in KERNELS.values():
+        cute.compile(*arguments())
+
+
 attention_backward = functools.partial(attention, backward=True)
 
 # Each workload's architecture and function. CuTe DSL reads the architecture once in a process.
@@ -92,11 +100,12 @@ WORKLOADS = {
     "gemm-sm100": ("100a", gemm),
     "rmsnorm-sm90": ("90a", rmsnorm),
     "softmax-sm100": ("100a", softmax),
+    "small": ("80", small),  # The tests' kernels, which need only CuTe DSL.
 }
 
 
 def instrument(seconds, cubins):
-    """Time `cute.compile` and the steps inside it, and collect the digests of its cubins."""
+    """Add up the CPU time of `cute.compile` and its steps, and collect its cubins' digests."""
     from cubins import embedded_cubins
     from cutlass.base_dsl.compiler import CompileCallable, Compiler
     from cutlass.base_dsl.dsl import BaseDSL
@@ -105,9 +114,9 @@ def instrument(seconds, cubins):
         original = getattr(owner, method)
 
         def timed(*args, **kwargs):
-            start = time.perf_counter()
+            start = time.process_time()
             result = original(*args, **kwargs)
-            seconds[step] += time.perf_counter() - start
+            seconds[step] += time.process_time() - start
             if step == "total" and hasattr(result, "ir_module"):
                 found = embedded_cubins(result.ir_module)
                 cubins.extend(hashlib.sha256(cubin).hexdigest() for cubin in found)
@@ -140,10 +149,11 @@ def main(name, mode):
         os.environ[variable] = architecture.removesuffix("a")
     # There is no GPU to ask for its size, and quack's own disk cache would skip the compile.
     os.environ.update(FLASH_ATTENTION_NUM_SMS="132", QUACK_CACHE_ENABLED="0")
+    warnings.simplefilter("ignore", DeprecationWarning)
     if mode != "stock":
         from ircache.integrations import cute
 
-        cute.install(persistent=mode == "persistent")
+        cute.install(persistent=mode == "persistent", share_locations=mode == "shared")
     seconds, cubins = collections.Counter(), []
     instrument(seconds, cubins)
     workload(architecture)

@@ -31,6 +31,7 @@ def jobs(upstream, folder):
     for script in ("bench_tracing.py", "bench_hashers.py", "bench_numba.py", "bench_outline.py"):
         yield here, [script], {}
     yield here, ["bench_persistent.py"], {}
+    yield here, ["bench_production.py", "small"], {}
     if shutil.which("valkey-server"):
         yield here, ["bench_sharing.py"], {}
     if upstream:

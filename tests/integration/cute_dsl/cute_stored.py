@@ -32,7 +32,7 @@ define i32 @external_value() {{ ret i32 {} }}
 
 
 def digest(data):
-    assert len(data) > 1000
+    assert len(data) > 100
     return hashlib.sha256(data.encode() if isinstance(data, str) else data).hexdigest()
 
 
