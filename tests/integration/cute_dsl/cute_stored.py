@@ -26,8 +26,10 @@ import ircache  # noqa: E402
 
 SCALE = 2
 LIBRARY = """
-target triple = "nvptx64-nvidia-cuda"
-define i32 @external_value() {{ ret i32 {} }}
+.version 7.0
+.target sm_80
+.address_size 64
+.visible .func (.param .b32 result) external_value() {{ st.param.b32 [result], {}; ret; }}
 """
 
 
@@ -84,9 +86,9 @@ def inputs():
     ):
         results[options] = compile(*store(), options=options)
     for value in (1, 2):
-        Path("library.ll").write_text(LIBRARY.format(value))
+        Path("library.ptx").write_text(LIBRARY.format(value))
         external = cute.ffi(name="external_value", params_types=[], return_type=Int32)
-        options = "--link-libraries library.ll"
+        options = "--link-libraries library.ptx"
         results[f"library {value}"] = compile(*store(external=external), options=options)
     SCALE = 3
     results["global"] = compile(*store())
