@@ -3,6 +3,7 @@
 Each compile is reported as its outcome and what it made.
 """
 
+import ctypes
 import hashlib
 import json
 import os
@@ -20,6 +21,7 @@ from cubins import embedded_cubins  # noqa: E402
 from cutlass import Int32, cute  # noqa: E402
 from cutlass._mlir import ir  # noqa: E402
 from cutlass.base_dsl.compiler import PostCompileHookContext  # noqa: E402
+from cutlass.cute.runtime import make_ptr  # noqa: E402
 from cutlass.cutlass_dsl import CuTeDSL  # noqa: E402
 
 import ircache  # noqa: E402
@@ -121,12 +123,20 @@ def uses():
         return "test.marked" in compiled.ir_module.operation.attributes
 
     @cute.jit
-    def triple(n: Int32):
-        return n * 3
+    def triple(pointer: cute.Pointer):
+        tensor = cute.make_tensor(pointer, cute.make_layout(1))
+        tensor[0] = tensor[0] * 3
+
+    def call(compiled):
+        compiled(pointer)
+        return number.value
+
+    number = ctypes.c_int32(14)
+    pointer = make_ptr(Int32, ctypes.addressof(number))
 
     results = {
         "export": compile(*store(offset=7), read=export),
-        "host code": compile(triple, Int32(0), read=lambda compiled: int(compiled(Int32(14)))),
+        "host code": compile(triple, pointer, read=call),
     }
     with PostCompileHookContext(CuTeDSL._get_dsl().compiler_provider, mark):
         results["hook"] = compile(*store(offset=8), read=is_marked)
