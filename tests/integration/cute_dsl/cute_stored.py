@@ -17,6 +17,7 @@ if mode == "persistent":
     integration.install(persistent=True)
 
 import cute_kernels  # noqa: E402
+import cutlass  # noqa: E402
 from cubins import embedded_cubins  # noqa: E402
 from cutlass import Int32, cute  # noqa: E402
 from cutlass._mlir import ir  # noqa: E402
@@ -27,12 +28,18 @@ from cutlass.cutlass_dsl import CuTeDSL  # noqa: E402
 import ircache  # noqa: E402
 
 SCALE = 2
-LIBRARY = """
+PTX = """
 .version 7.0
 .target sm_80
 .address_size 64
 .visible .func (.param .b32 result) external_value() {{ st.param.b32 [result], {}; ret; }}
 """
+LLVM = """
+target triple = "nvptx64-nvidia-cuda"
+define i32 @external_value() {{ ret i32 {} }}
+"""
+# Older releases link only LLVM's IR, and newer ones take only PTX as text.
+LIBRARY = LLVM if cutlass.__version__.startswith(("4.6.", "4.7.")) else PTX
 
 
 def digest(data):
@@ -88,9 +95,9 @@ def inputs():
     ):
         results[options] = compile(*store(), options=options)
     for value in (1, 2):
-        Path("library.ptx").write_text(LIBRARY.format(value))
+        Path("library").write_text(LIBRARY.format(value))
         external = cute.ffi(name="external_value", params_types=[], return_type=Int32)
-        options = "--link-libraries library.ptx"
+        options = "--link-libraries library"
         results[f"library {value}"] = compile(*store(external=external), options=options)
     SCALE = 3
     results["global"] = compile(*store())
