@@ -28,18 +28,14 @@ from cutlass.cutlass_dsl import CuTeDSL  # noqa: E402
 import ircache  # noqa: E402
 
 SCALE = 2
-PTX = """
+LIBRARY = """
 .version 7.0
 .target sm_80
 .address_size 64
 .visible .func (.param .b32 result) external_value() {{ st.param.b32 [result], {}; ret; }}
 """
-LLVM = """
-target triple = "nvptx64-nvidia-cuda"
-define i32 @external_value() {{ ret i32 {} }}
-"""
-# Older releases link only LLVM's IR, and newer ones take only PTX as text.
-LIBRARY = LLVM if cutlass.__version__.startswith(("4.6.", "4.7.")) else PTX
+# Older releases accept a library of PTX, but cannot call into it.
+CALLS_PTX = not cutlass.__version__.startswith(("4.6.", "4.7.", "4.8."))
 
 
 def digest(data):
@@ -95,10 +91,11 @@ def inputs():
     ):
         results[options] = compile(*store(), options=options)
     for value in (1, 2):
-        Path("library").write_text(LIBRARY.format(value))
+        Path("library.ptx").write_text(LIBRARY.format(value))
         external = cute.ffi(name="external_value", params_types=[], return_type=Int32)
-        options = "--link-libraries library"
-        results[f"library {value}"] = compile(*store(external=external), options=options)
+        options = "--link-libraries library.ptx"
+        program = store(external=external) if CALLS_PTX else store()
+        results[f"library {value}"] = compile(*program, options=options)
     SCALE = 3
     results["global"] = compile(*store())
     os.environ["NVVM_IR_VER_CHK"] = "0"

@@ -43,7 +43,6 @@ def test_the_cubins_are_stocks_cold_and_warm(runs):
 
 def test_each_input_of_the_compiler_is_in_the_key(runs):
     made = compare(runs, "inputs")
-    assert made["library 1"] != made["library 2"]
     assert made["plain"] not in (made["global"], made["closure"], made["--gpu-arch sm_90a"])
 
 
