@@ -108,9 +108,9 @@ add = functools.partial(binary, "arith.addi")
 mul = functools.partial(binary, "arith.muli")
 
 
-def use(*values):
+def use(*values, ip=None):
     """An op that no pass removes."""
-    return ir.Operation.create("test.use", operands=list(values)).operation
+    return ir.Operation.create("test.use", operands=list(values), ip=ip).operation
 
 
 def region(name="test.region"):

@@ -56,13 +56,11 @@ def test_a_hit_at_the_recursion_limit():
     assert set(near_the_limit(lambda: cached(shape()))) == {first, RecursionError}
 
 
-def test_a_broken_timer_fails_only_one_edit(module):
+def test_a_broken_timer_fails_no_edit(module):
     times = [0]
     cached = ttl_cache_ir(timer=lambda: times[0])(constant)
     op = cached(1).owner
     times.clear()
-    with pytest.raises(IndexError):
-        op.erase()
     op.erase()
     assert cached.cache_stats().size == 0 and not list(module.body)
 

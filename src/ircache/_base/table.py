@@ -15,11 +15,12 @@ from .lock import guard
 class Counters:
     """The counts that the accelerator adds to."""
 
-    __slots__ = ("body_seconds", "hits", "misses", "overhead_seconds", "size_evictions")
+    __slots__ = ("body_seconds", "hits", "misses", "overhead_seconds", "size_evictions", "slowest")
 
     def __init__(self) -> None:
         self.hits = self.misses = self.size_evictions = 0
         self.body_seconds = self.overhead_seconds = 0.0
+        self.slowest = 0.0  # The seconds of the body's slowest run.
 
 
 class Entry:

@@ -197,6 +197,7 @@ static PyObject *run_miss(Callable *self, Call call, Miss *miss, PyObject *visit
         entry->born = now();
         entry->result = Py_XNewRef(result);
         self->counters->body_seconds += *excluded = entry->born - start;
+        self->counters->slowest = Py_MAX(self->counters->slowest, *excluded);
         while (PyList_GET_SIZE(visited) > depth) Py_DECREF(list_take(visited, depth));
     }
     int status = result ? keep(self, call, miss, visits) : ERROR;

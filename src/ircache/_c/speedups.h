@@ -51,7 +51,7 @@ PyObject *list_take(PyObject *list, Py_ssize_t index);
 typedef struct {
     PyObject_HEAD
     Py_ssize_t hits, misses, size_evictions;
-    double body_seconds, overhead_seconds;
+    double body_seconds, overhead_seconds, slowest;
 } Counters;
 
 typedef struct Entry {

@@ -24,6 +24,7 @@ PyTypeObject CountersType = {
         {"size_evictions", T_PYSSIZET, offsetof(Counters, size_evictions)},
         {"body_seconds", T_DOUBLE, offsetof(Counters, body_seconds)},
         {"overhead_seconds", T_DOUBLE, offsetof(Counters, overhead_seconds)},
+        {"slowest", T_DOUBLE, offsetof(Counters, slowest)},
         {NULL},
     },
 };

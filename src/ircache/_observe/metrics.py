@@ -54,6 +54,8 @@ class Metrics:
     def count_seconds(self, body: float, overhead: float) -> None:
         self.counters.body_seconds += body
         self.counters.overhead_seconds += overhead
+        if body > self.counters.slowest:
+            self.counters.slowest = body
 
     def note_closed(self, entries: list[Entry]) -> None:
         """Notice when calls repeat only after their scope has closed. It needs the guard."""
@@ -87,6 +89,7 @@ class Metrics:
         for name in ("hits", "misses", "size_evictions", "body_seconds", "overhead_seconds"):
             total = getattr(self.counters, name) + getattr(other.counters, name)
             setattr(self.counters, name, total)
+        self.counters.slowest = max(self.counters.slowest, other.counters.slowest)
         self.late_repeats += other.late_repeats
         for reason, count in other.bypasses.copy().items():
             self.bypasses[reason] += count

@@ -25,6 +25,7 @@ class Total(NamedTuple):
     stats: CacheStats
     details: Mapping[str, str]
     overhead_seconds: float = 0.0
+    slowest_body_seconds: float = 0.0
     late_repeats: int = 0
 
 
@@ -59,6 +60,7 @@ def totals() -> list[Total]:
             total.stats(sum(sizes.get(name, ())), len(sizes.get(name, ()))),
             total.details,
             total.counters.overhead_seconds,
+            total.counters.slowest,
             total.late_repeats,
         )
         for name, total in sorted(_sums().items())

@@ -25,5 +25,9 @@ def savings(total: Total) -> Savings:
 
 
 def _typical_body_seconds(total: Total) -> float:
+    """The slowest run is left out, since a first one often pays for imports."""
     stats = total.stats
-    return stats.body_seconds / max(stats.calls - stats.hits, 1)
+    runs = stats.calls - stats.hits
+    if runs > 1 and total.slowest_body_seconds:
+        return (stats.body_seconds - total.slowest_body_seconds) / (runs - 1)
+    return stats.body_seconds / max(runs, 1)
