@@ -15,11 +15,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
-    from .._persistent.storage import Disk, Removed, Settings
+    from .._persistent import storage
 
 # What a command prints with --json, and what it prints without.
 Output: TypeAlias = tuple[dict[str, Any], list[str]]
-Action: TypeAlias = Callable[["Settings", "Disk", argparse.Namespace], Output]
+Action: TypeAlias = Callable[["storage.Settings", "storage.Disk", argparse.Namespace], Output]
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 
@@ -65,19 +65,21 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
 def _run(parser: argparse.ArgumentParser, action: Action, options: argparse.Namespace) -> int:
     import json
 
-    from .._persistent.storage import Disk, check_directory, read_settings
+    from .._persistent import storage
 
     # An unset shell variable must not send `clear` to the default store.
     if options.directory is not None and not options.directory.strip():
         parser.error("--directory must be a path")
     try:
-        settings = read_settings(options.directory and check_directory(options.directory))
+        directory = options.directory and storage.check_directory(options.directory)
+        settings = storage.read_settings(directory)
     except (ValueError, ImportError) as error:
         parser.error(str(error))
     if settings.read_only and action in (_prune, _clear):
         parser.error("IRCACHE_READ_ONLY is set, so nothing may be removed")
+    disk = storage.Disk(settings.directory, settings.max_size)
     try:
-        data, lines = action(settings, Disk(settings.directory, settings.max_size), options)
+        data, lines = action(settings, disk, options)
     except OSError as error:
         parser.exit(1, f"{parser.prog}: cannot use {settings.directory}: {error}\n")
     data = {"version": 1, "directory": settings.directory, **data}
@@ -90,8 +92,10 @@ def _run(parser: argparse.ArgumentParser, action: Action, options: argparse.Name
     return 0
 
 
-def _stats(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
-    from .._persistent.storage import server_at
+def _stats(
+    settings: "storage.Settings", disk: "storage.Disk", options: argparse.Namespace
+) -> Output:
+    from .._persistent import storage
 
     entries = disk.entries()
     data: dict[str, Any] = {
@@ -105,7 +109,7 @@ def _stats(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> O
     }
     status = "none"
     if settings.remote:
-        server, problem = server_at(settings.remote), None
+        server, problem = storage.server_at(settings.remote), None
         try:
             server.ping()
         except OSError as error:
@@ -124,7 +128,9 @@ def _stats(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> O
     return data, [f"{label:<11}{_printable(value)}" for label, value in rows]
 
 
-def _list(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+def _list(
+    settings: "storage.Settings", disk: "storage.Disk", options: argparse.Namespace
+) -> Output:
     now, found = time.time(), []
     rows = [("function", "key", "size", "age", "last use", "made in")]
     for last_used, name, size in reversed(disk.entries()):
@@ -147,21 +153,25 @@ def _list(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Ou
     return {"entries": found}, _table(rows) if found else [f"{disk.location} has no entries."]
 
 
-def _prune(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+def _prune(
+    settings: "storage.Settings", disk: "storage.Disk", options: argparse.Namespace
+) -> Output:
     size, age = (math.inf if limit is None else limit for limit in (options.size, options.age))
     if options.size is None and options.age is None:
         size = settings.max_size
     return _summary(disk, disk.prune(size=size, unused_for=age))
 
 
-def _clear(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
-    from .._persistent.storage import DiskMemo
+def _clear(
+    settings: "storage.Settings", disk: "storage.Disk", options: argparse.Namespace
+) -> Output:
+    from .._persistent import storage
 
-    DiskMemo(settings).clear()
+    storage.DiskMemo(settings).clear()
     return _summary(disk, disk.clear())
 
 
-def _summary(disk: "Disk", removed: list["Removed"]) -> Output:
+def _summary(disk: "storage.Disk", removed: list["storage.Removed"]) -> Output:
     count, size = len(removed), sum(entry.size for entry in removed)
     entries = f"{count:,} {'entry' if count == 1 else 'entries'}"
     line = f"Removed {entries} ({_bytes(size)}) from {disk.location}."
@@ -169,9 +179,9 @@ def _summary(disk: "Disk", removed: list["Removed"]) -> Output:
 
 
 def _size(text: str) -> int:
-    from .._persistent.storage import parse_size
+    from .._persistent import storage
 
-    if (size := parse_size(text)) is None:
+    if (size := storage.parse_size(text)) is None:
         raise argparse.ArgumentTypeError(f"give a size such as 500MB or 8 GiB, not {text!r}")
     return size
 
