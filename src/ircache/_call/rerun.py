@@ -26,7 +26,7 @@ from .snapshot import Snapshot
 class _Rerun(Recording):
     """It also notes what the body's own cached calls do."""
 
-    def __init__(self, scope: Scope, checked: set[Entry]) -> None:
+    def __init__(self, scope: Scope, checked: set[tuple[int, float]]) -> None:
         binding = rule_for(type(scope.context)).binding
         self.ir = binding and binding.ir
         self.context: Handle = scope.context
@@ -62,13 +62,13 @@ def check_hit(
     checked = outer.checked if outer else set()
     if outer:
         outer.note_served(cached)
-    if entry in checked:
+    # Holding the entry itself would hold its ops, which the outer check may have to erase.
+    identity = id(entry), entry.born
+    if identity in checked:
         return cached
-    checked.add(entry)
-    rerun, snapshot = (
-        _Rerun(scope, checked),
-        Snapshot([*args, *kwargs.values(), *cells(cache.function)]),
-    )
+    checked.add(identity)
+    rerun = _Rerun(scope, checked)
+    snapshot = Snapshot([*args, *kwargs.values(), *cells(cache.function)])
     with rerun.active():
         fresh = rerun.run(functools.partial(cache.function, *args, **kwargs))
         new = rerun.addresses()

@@ -96,14 +96,29 @@ def contents_of(ir: Any, root: Handle, limit: int | None = _MAX_OPS) -> set[int]
     return _collect(lambda found: found.update(addresses_in(ir, root, limit)))
 
 
-def visible_at(ir: Any, ip: Handle | None) -> set[int] | None:
-    """What is in the function around `ip`, or around the current insertion point."""
+def visible_at(ir: Any, ip: Handle | None) -> dict[int, Role] | None:
+    """The operations and Values that IR built at `ip`, or the current insertion point, may use."""
     try:
-        around = ancestors(owner_of(ip or ir.InsertionPoint.current))
+        ip = ip or ir.InsertionPoint.current
     except ValueError:  # There is none.
         return None
-    inside_module = list(takewhile(lambda op: op.name not in MODULE_OPS, around)) or around[:1]
-    return contents_of(ir, inside_module[-1], None) if inside_module else None
+    around, found = ancestors(owner_of(ip)), {}
+    owners = list(takewhile(lambda op: op.name not in MODULE_OPS, around)) or around[:1]
+    unfinished = set(map(address, owners))
+
+    def search(values: set[int]) -> None:
+        block = ip.block
+        for owner in owners:
+            for each in block.region.blocks:
+                values.update(value_address(ir, value) for value in items(each.arguments))
+                for op in (op for op in each.operations if address(op) not in unfinished):
+                    found[address(op)] = Role.OPERATION
+                    values.update(value_address(ir, value) for value in items(op.operation.results))
+            if owner is not owners[-1]:
+                block = ir.InsertionPoint(owner).block
+
+    values = _collect(search) if owners else None
+    return None if values is None else found | dict.fromkeys(values, Role.VALUE)
 
 
 def built_in(ir: Any, block: Handle) -> set[int] | None:

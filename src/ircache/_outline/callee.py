@@ -12,10 +12,8 @@ from .._mlir import (
     IRComparison,
     addresses_in,
     ancestors,
-    bytecode,
     cut_loose,
     escaping_allocation,
-    is_lossy,
     nested_ops,
     problem_with,
     quietly,
@@ -162,15 +160,12 @@ class Builder:
         """`known` is the digest of the module's `symbol`, if nothing can have changed that."""
         if known not in (None, digest):
             return False
-        # A fingerprint tells `distinct` attributes apart within one function, but not across two.
-        may_be_distinct = is_lossy(bytecode(function))
-        if known and not may_be_distinct:
-            return True
         other = self._namesake(function, symbol)
         # A pass may have specialised a function's body to its callers, and kept its signature.
         if not known and (problem_with(other) or fingerprint(other) != fingerprint(function)):
             return False
-        return not may_be_distinct or self._attributes_in(other) == self._attributes_in(function)
+        # A fingerprint tells `distinct` attributes apart within one function, but not across two.
+        return self._attributes_in(other) == self._attributes_in(function)
 
     def _namesake(self, function: Handle, symbol: str) -> Handle:
         """Find the module's `symbol`, and give `function` its name, which is part of its IR."""

@@ -8,6 +8,8 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from typing_extensions import override
+
 from .._base import defines, items_of, length_of, pairs, state_of
 from .._keys import BY_IDENTITY, MAX_DEPTH, MAX_GROWABLE_ITEMS, Kind, rule_for
 from .._mlir import Handle, Role, handle_address, is_value_list, plain, visible_at
@@ -105,11 +107,14 @@ class Flattener:
         return tuple(self._flatten(part, True, may_be_dead) for part in pairs(state))
 
     def _is_visible(self, handle: Handle) -> bool:
-        """Whether a handle is of the function that is being built, and so is alive."""
-        return self._visible is None or handle_address(handle) in self._visible
+        """Whether a handle that may be dead has the address of IR of its kind that is in use."""
+        if self._visible is None:
+            return True
+        at = handle_address(handle)
+        return at in self._visible and self._visible[at] is rule_for(type(handle)).role
 
     @functools.cached_property
-    def _visible(self) -> set[int] | None:
+    def _visible(self) -> dict[int, Role] | None:
         return visible_at(self._ir, self._ip)
 
     def _handle(self, obj: Any) -> Any:
@@ -134,6 +139,24 @@ class Flattener:
         slot = Slot(value.type, cls, self._attributes(obj, False))
         self._open.remove(id(obj))
         return slot
+
+
+class AddressFlattener(Flattener):
+    """Puts each handle's address in its place, and so never touches its IR."""
+
+    @override
+    def _is_visible(self, handle: Handle) -> bool:
+        return True
+
+    @override
+    def _handle(self, obj: Any) -> Any:
+        self.values.append(obj)
+        if id(obj) in self._open:
+            return None
+        self._open.add(id(obj))
+        state = self._attributes(obj, True)
+        self._open.remove(id(obj))
+        return handle_address(obj) or id(obj), state
 
 
 def _is_frozen(obj: object) -> bool:

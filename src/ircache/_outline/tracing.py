@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from .._base import cells
 from .._call import Snapshot
 from .._keys import Key, Keyer, OverBudget, Unkeyable, walk
-from .._mlir import Handle, value_address
+from .._mlir import Handle
 from .callee import Builder
 from .environment import functions_in, globals_of
 from .signature import Inside, Signature
-from .templates import Flattener, fill
+from .templates import AddressFlattener, Flattener, fill
 
 _keyer = Keyer(typed=True, hasher=None)
 
@@ -81,11 +81,8 @@ def _run(name: str, body: Callable[..., Any], signature: Signature, parameters: 
 
 
 def _state_of(ir: Any, copies: list[Any], before: Key | None = None) -> Key | None:
-    flattener = Flattener(ir)
-    templates = list(map(flattener.flatten, copies))
-    addresses = [value_address(ir, value) for value in flattener.values]
     try:
-        return _keyer.key([*templates, *addresses], {}, before)
+        return _keyer.key(list(map(AddressFlattener(ir).flatten, copies)), {}, before)
     except Unkeyable:
         return None
 
