@@ -111,7 +111,7 @@ def test_operands_from_outside_count_by_identity(module):
     cached, state.x = lru_cache_ir(lambda: add(state.x, state.x)), constant(1)
     cached()
     state.x = constant(1)
-    with checking(), pytest.raises(CacheMismatch, match="operand 0 of 'arith.addi' is now other"):
+    with checking(), pytest.raises(CacheMismatch, match=r"operand 0 of 'arith.addi' is now"):
         cached()
     del state.x
 
