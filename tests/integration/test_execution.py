@@ -2,13 +2,14 @@
 
 import re
 
+import pytest
 from support import BINDING, ROOT, add, function, i32, ops, python, run_passes, use
 
 from ircache import outline
 
 
-def op_counts(name):
-    output = python(ROOT / "examples" / name).stdout
+def op_counts(name, **env):
+    output = python(ROOT / "examples" / name, env=env).stdout
     return [int(count) for count in re.findall(r"(\d+) ops", output)], output
 
 
@@ -40,6 +41,12 @@ def test_the_recipe_compiles_once_and_again_after_a_global_changes(tmp_path):
 def test_outlined_and_inlined_give_the_same_answers():
     (inlined, outlined), _ = op_counts("tower.py")
     assert outlined < 50 < 300 < inlined
+
+
+@pytest.mark.parametrize("name", ["stencil.py", "tower.py", f"compile_once_{BINDING}.py"])
+def test_check_mode_finds_nothing_in_the_examples_and_leaves_no_op(name):
+    # The second run hits what the first has stored.
+    assert op_counts(name)[0] == op_counts(name, IRCACHE_CHECK="1")[0]
 
 
 def test_a_marked_callee_is_not_inlined_where_the_pass_knows_the_mark(module):
