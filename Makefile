@@ -3,7 +3,7 @@ PYTHON ?= python3
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_c/*)
 export PATH := $(PATH):$(abspath .envs/valkey/bin)
 
-.PHONY: demo test test-slow test-torch lint bench clean
+.PHONY: demo test test-slow test-torch lint bench bench-quick clean
 
 demo: .venv/ready
 	.venv/bin/python examples/demo.py
@@ -25,6 +25,9 @@ lint: .venv/ready
 
 bench: .venv-bench/ready $(if $(shell command -v micromamba),.envs/valkey/ready .envs/upstream/ready)
 	.venv-bench/bin/python benchmarks/run.py --upstream .envs/upstream/bin/python
+
+bench-quick: .venv-bench/ready
+	.venv-bench/bin/python benchmarks/run.py --quick
 
 clean:
 	rm -rf .venv .venv-* .envs build dist src/*.egg-info src/ircache/*.so

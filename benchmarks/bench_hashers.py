@@ -3,7 +3,7 @@
 import gc
 import tracemalloc
 
-from harness import race, table
+from harness import QUICK, race, table
 
 import ircache
 
@@ -34,13 +34,13 @@ def retained_mb(decorate, size):
 
 
 def main():
-    for size in (500_000, 5_000_000):
+    for size in (500_000,) if QUICK else (500_000, 5_000_000):
         text = "x" * size
         contenders = {
             name: {"f": decorate(len), "text": text, "head": text[1:]}
             for name, decorate in CACHES.items()
         }
-        same, equal = (race(call, contenders, rounds=11) for call in ("f(text)", "f(head + 'x')"))
+        same, equal = (race(call, contenders) for call in ("f(text)", "f(head + 'x')"))
         rows = [
             [
                 name,

@@ -2,65 +2,128 @@
 
 import argparse
 import contextlib
+import dataclasses
 import itertools
 import json
+from collections.abc import Callable
+from typing import NamedTuple
 
+import cachetools
 import peers
 from harness import PACKAGES, load_ir, race, table
 
 import ircache
 
+# How many times as fast as CuTe DSL's decorator the accelerator must be.
+FLAT, NESTED, MISS = 3, 2, 1
+
+
+class Case(NamedTuple):
+    """`decorator` is ircache's. The peers are the same in every case."""
+
+    statement: str
+    floor: int | None = None
+    decorator: Callable = ircache.lru_cache_ir
+
+
+def with_policy(function):
+    return ircache.cached_ir(lambda: cachetools.LFUCache(128))(function)
+
+
 CASES = {
-    "int and str": "f(3, 'x')",
-    "float": "f(2.5)",
-    "Type": "f(3, kind)",
-    "Type, new handle": "f(3, same_kind)",
-    "Value": "f(value)",
-    "method, loc and ip": "builder.method(loc=None, ip=None)",
-    "property": "builder.property",
-    "nested tuples": "f(((4, 8), (2, (1, 16))))",
-    'scope="context"': "f(3, 'x')",
-    "no insertion point": "f(3, 'x')",
-    "miss and eviction": "f(count())",
+    "int and str": Case("f(3, 'x')", FLAT),
+    "int": Case("f(3)", FLAT),
+    "float": Case("f(2.5)", FLAT),
+    "Type": Case("f(3, kind)", FLAT),
+    "Type, new handle": Case("f(3, same_kind)", FLAT),
+    "Value": Case("f(value)", FLAT),
+    "method, loc and ip": Case("builder.method(loc=None, ip=None)", FLAT),
+    "property": Case("builder.property", FLAT),
+    'scope="context"': Case("f(3, 'x')", FLAT, ircache.lru_cache_ir(scope="context")),
+    "no insertion point": Case("f(3, 'x')", FLAT),
+    "nested tuples": Case("f(((4, 8), (2, (1, 16))))", NESTED),
+    "miss and eviction": Case("f(count())", MISS),
+    "frozen dataclass": Case("f(layout)"),
+    "own ==": Case("f(shape)"),
+    "own ==, equal copy": Case("f(same_shape)"),
+    "own ==, miss": Case("f(Shape(count(), 8))"),
+    "ip=": Case("builder.method(ip=ip)"),
+    "key=": Case("f(3, 'x')", decorator=ircache.lru_cache_ir(key=lambda a, b=None: a)),
+    "depends_on=": Case("f(3, 'x')", decorator=ircache.lru_cache_ir(depends_on=lambda: 1)),
+    "ttl_cache_ir": Case("f(3, 'x')", decorator=ircache.ttl_cache_ir(ttl=600)),
+    "cached_ir, LFU": Case("f(3, 'x')", decorator=with_policy),
+    "weak_cache_ir": Case("f(builder)", decorator=ircache.weak_cache_ir),
 }
 
 
-def names_for(decorate, ir, value):
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    shape: tuple
+    strides: tuple
+
+
+class Shape:
+    def __init__(self, *sizes):
+        self.sizes = sizes
+
+    def __eq__(self, other):
+        return isinstance(other, Shape) and self.sizes == other.sizes
+
+    def __hash__(self):
+        return hash(self.sizes)
+
+
+def names_for(decorate, ir, ip, value):
     class Builder:
         method = decorate(lambda self, loc=None, ip=None: value)
         property = property(decorate(lambda self: value))
 
-    f, kind = decorate(lambda a, b=None: 1), ir.IntegerType.get_signless(32)
+    f, kind, shape = decorate(lambda a, b=None: 1), ir.IntegerType.get_signless(32), Shape(4, 8)
     f(3, kind)
+    f(shape)
     return {
         "f": f,
         "builder": Builder(),
+        "ip": ip,
         "kind": kind,
         "same_kind": ir.IntegerType.get_signless(32),
         "value": value,
+        "layout": Layout((4, 8), (8, 1)),
+        "Shape": Shape,
+        "shape": shape,
+        "same_shape": Shape(4, 8),
         "count": itertools.count().__next__,
     }
 
 
-def measure(ir, case):
+def measure(ir, label, case):
     with ir.Context() as context, ir.Location.unknown():
         context.allow_unregistered_dialects = True
         module = ir.Module.create()
         ip = ir.InsertionPoint(module.body)
         value = ir.Operation.create("bench.op", [ir.IntegerType.get_signless(32)], ip=ip).result
-        scope = "context" if case == 'scope="context"' else "insertion_point"
-        decorators = {"ircache": ircache.lru_cache_ir(scope=scope), "baseline": peers.baseline(ir)}
-        decorators |= peers.others(ir)
-        if case == "no insertion point":
+        decorators = {"ircache": case.decorator, "baseline": peers.baseline(ir)} | peers.others(ir)
+        if label == "no insertion point":
             decorators.pop("JAX's", None)
-        with contextlib.nullcontext() if case == "no insertion point" else ip:
-            contenders = {name: names_for(each, ir, value) for name, each in decorators.items()}
-            for name, names in list(contenders.items()):
+        with contextlib.nullcontext() if label == "no insertion point" else ip:
+            contenders = {name: names_for(each, ir, ip, value) for name, each in decorators.items()}
+            for name in decorators.keys() - {"ircache", "baseline"}:
                 try:
-                    eval(CASES[case], names)
+                    eval(case.statement, contenders[name])
                 except TypeError:  # It cannot key this argument.
                     del contenders[name]
-            return race(CASES[case], contenders)
+            times = race(case.statement, contenders)
+            check_outcome(label, contenders["ircache"])
+            return times
+
+
+def check_outcome(label, names):
+    """A call that skipped the cache would be timed as if it had hit."""
+    builder = type(names["builder"])
+    stats = [f.cache_stats() for f in (names["f"], builder.method, builder.property.fget)]
+    timed = max(stats, key=lambda each: each.calls)
+    if (timed.misses if "miss" in label else timed.hits) < 0.9 * timed.calls:
+        raise SystemExit(f"The case {label!r} does not measure what it says: {timed}")
 
 
 def main():
@@ -69,19 +132,16 @@ def main():
     parser.add_argument("--json", help="also write the times to this file")
     options = parser.parse_args()
     ir = load_ir(options.binding)
-    times = {case: measure(ir, case) for case in CASES}
-    names = list(times["int and str"])
-    implementation = "C" if ircache._call.IS_ACCELERATED else "pure Python"
-    rows = [
-        [
-            case,
-            *(f"{row[name]:,.0f}" if name in row else "" for name in names),
-            *(f"{row.get(peer, 0) / row['ircache']:.2f}" for peer in ("baseline", "cachetools")),
-        ]
-        for case, row in times.items()
-    ]
-    headings = ["ns a call", *names, "baseline / ircache", "cachetools / ircache"]
-    table(f"Calls on {options.binding}, {implementation}", headings, rows)
+    times = {label: measure(ir, label, case) for label, case in CASES.items()}
+    names, is_accelerated = list(times["int and str"]), ircache._call.IS_ACCELERATED
+    rows = []
+    for label, row in times.items():
+        ratio, floor = row["baseline"] / row["ircache"], is_accelerated and CASES[label].floor
+        verdict = f"{floor}, {'met' if ratio >= floor else 'MISSED'}" if floor else ""
+        cells = [f"{row[name]:,.0f}" if name in row else "" for name in names]
+        rows.append([label, *cells, f"{ratio:.2f}", verdict])
+    title = f"Calls on {options.binding}, {'C' if is_accelerated else 'pure Python'}"
+    table(title, ["ns a call", *names, "baseline / ircache", "floor"], rows)
     if options.json:
         with open(options.json, "w") as file:
             json.dump(times, file)

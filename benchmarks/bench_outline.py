@@ -1,4 +1,4 @@
-"""A tower of four levels of helpers, inlined and outlined, on upstream MLIR or else on IREE."""
+"""A tower of helpers, inlined and outlined, on upstream MLIR or else on IREE."""
 
 import hashlib
 import json
@@ -7,15 +7,16 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness import in_child, memory_mb, race, table
+from harness import QUICK, in_child, memory_mb, race, table
 
 import ircache
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 from cpu import PACKAGE, compile_module, count_ops, ir
-from tiny_dsl import arith, func, trace
-from tower import SIZE, tower
+from tiny_dsl import arith, fold, func, trace
+from tower import SIZE, leaf, tower
 
+LEVELS = 2 if QUICK else 4
 DECORATORS = {"inlined": lambda function: function, "outlined": ircache.outline}
 ROWS = ("ops", "trace, ms", "compile, ms", "trace and compile, ms", "peak memory, MB", "run, µs")
 
@@ -24,7 +25,7 @@ def measure(mode):
     compile_module(trace(tower(DECORATORS[mode], 0), SIZE))  # Loads the compiler.
     data = np.linspace(0.1, 0.9, SIZE, dtype=np.float32)
     start = time.perf_counter()
-    module = trace(tower(DECORATORS[mode], 4), SIZE)
+    module = trace(tower(DECORATORS[mode], LEVELS), SIZE)
     tracing = (time.perf_counter() - start) * 1e3
     count, start = count_ops(module), time.perf_counter()
     run = compile_module(module)
@@ -39,6 +40,25 @@ def peak_mb():
     import resource
 
     return max(memory_mb("VmHWM"), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+
+
+def call_cost(size=1_000, calls=1_000):
+    """What a call that is not inlined adds at run time, in a loop over a helper of five ops."""
+
+    def compiled(decorate):
+        step = decorate(leaf)
+        return compile_module(
+            trace(lambda i, data: fold(calls, data[i], lambda _, x: step(x)), size)
+        )
+
+    kept = ircache.outline(attributes={"no_inline": "unit"})
+    data = np.linspace(0.1, 0.9, size, dtype=np.float32)
+    runs = {"inlined": compiled(DECORATORS["inlined"]), "a call": compiled(kept)}
+    np.testing.assert_array_equal(*(run(data) for run in runs.values()))
+    contenders = {name: {"run": run, "data": data} for name, run in runs.items()}
+    inlined, called = (ns / (size * calls) for ns in race("run(data)", contenders).values())
+    row = ["ns", *(f"{ns:.2f}" for ns in (inlined, called, called - inlined))]
+    table(f"Running a helper of five ops on {PACKAGE}", ["", *runs, "difference"], [row])
 
 
 def timed_caller():
@@ -61,7 +81,7 @@ def timed_caller():
     return call
 
 
-def specialisations(counts, turns=500):
+def specialisations(counts, turns):
     """For each count: microseconds a new specialisation, and a repeat, as a module reaches it."""
     with ir.Context(), ir.Location.unknown():
         callers = {count: timed_caller() for count in counts}
@@ -75,7 +95,7 @@ def specialisations(counts, turns=500):
 def main():
     if len(sys.argv) > 1:
         return print(json.dumps(measure(sys.argv[1])))
-    repeats = 5 if PACKAGE == "mlir" else 1
+    repeats = 5 if PACKAGE == "mlir" and not QUICK else 1
     runs = [in_child(__file__, mode) for _ in range(repeats) for mode in DECORATORS]
     if len({answer for answer, _ in runs}) > 1:
         sys.exit("The answers differ.")
@@ -84,8 +104,10 @@ def main():
         [name, f"{a:,.0f}", f"{b:,.0f}", f"{a / b:.1f}"]
         for name, a, b in zip(ROWS, inlined, outlined, strict=True)
     ]
-    table(f"The tower on {PACKAGE}, with identical answers", ["", *DECORATORS, "ratio"], rows)
-    sizes = specialisations((1_000, 10_000))
+    title = f"{LEVELS} levels of helpers on {PACKAGE}, with identical answers"
+    table(title, ["", *DECORATORS, "ratio"], rows)
+    call_cost()
+    sizes = specialisations((100, 1_000), 50) if QUICK else specialisations((1_000, 10_000), 500)
     rows = [[f"{n:,}", *(f"{t:.0f}" for t in times)] for n, times in sizes]
     table("Module size", ["specialisations", "µs for a new one", "µs for a repeat"], rows)
 

@@ -1,17 +1,19 @@
 """The time that the report says was saved, beside a timed run with no cache.
 
-Each run is a new process, and the variants take turns. A time is the least of its runs.
+The report reads the wall clock, so this does too. A time is the least of many short runs, since a
+long one would also count the time that other processes took.
 """
 
 import dataclasses
 import functools
-import json
+import itertools
 import sys
 import time
 
-from harness import in_child, load_ir, table
+from harness import QUICK, load_ir, serve_turns, table, take_turns
 
-ROUNDS, FUNCTIONS, STATEMENTS = 7, 100, 400
+TURNS, FUNCTIONS, STATEMENTS = 10 if QUICK else 100, 2, 400
+CALLS = FUNCTIONS * STATEMENTS
 VARIANTS = ("none", "dict", "ircache")
 
 
@@ -35,6 +37,16 @@ class Dsl:
     def repeated_ops(self):
         constant = self.cache(self.constant)
         return lambda n, block: constant(n % 16)
+
+    def repeated_helpers(self):
+        def polynomial(n):
+            total = x = self.constant(n)
+            for name in ("arith.muli", "arith.addi") * 10:
+                total = self.ir.Operation.create(name, [x.type], [total, x]).result
+            return total
+
+        cached = self.cache(polynomial)
+        return lambda n, block: cached(n % 16)
 
     def unique_ops(self):
         constant = self.cache(self.constant)
@@ -63,7 +75,8 @@ class Dsl:
 
 
 WORKLOADS = {
-    "Ops, 96% hits": "repeated_ops",
+    "Helpers of 21 ops, 96% hits": "repeated_helpers",
+    "Single ops, 96% hits": "repeated_ops",
     "Ops that never repeat": "unique_ops",
     "A `with` for each op": "short_scopes",
     "Integer types": "quick_types",
@@ -71,17 +84,21 @@ WORKLOADS = {
 }
 
 
-def measure(workload, variant):
+def measure(workload, variant, name):
+    """The seconds that the workload takes, and the seconds that the report says it saved."""
     per_function = []
 
     def cache(function, scope="insertion_point"):
         if variant == "ircache":
-            return ircache.lru_cache_ir(scope=scope)(function)
+            return ircache.lru_cache_ir(scope=scope, name=name)(function)
         if variant == "dict":  # Cleared by hand, as a DSL's own would be.
             function = functools.cache(function)
             if scope == "insertion_point":
                 per_function.append(function)
         return function
+
+    def reported():
+        return ircache.report().to_dict()["total"]["saved_seconds"] if variant == "ircache" else 0
 
     if variant == "ircache":
         import ircache
@@ -89,28 +106,31 @@ def measure(workload, variant):
     ir, statement = dsl.ir, getattr(dsl, workload)()
     with ir.Context(), ir.Location.unknown():
         modules = [ir.Module.create() for _ in range(FUNCTIONS)]
-        start = time.perf_counter()
+        before, start = reported(), time.perf_counter()
         for module in modules:
             with ir.InsertionPoint(block := module.body):
                 for n in range(STATEMENTS):
                     statement(n, block)
             for cached in per_function:
                 cached.cache_clear()
-        seconds = time.perf_counter() - start
-        said = ircache.report().to_dict()["total"]["saved_seconds"] if variant == "ircache" else 0
-    print(json.dumps([seconds, said]))
+        return time.perf_counter() - start, reported() - before
+
+
+def serve(workload, variant):
+    names = map(str, itertools.count())  # The report sums the caches that share a name.
+    serve_turns(lambda: measure(workload, variant, next(names)))
 
 
 def main():
     rows = []
     for label, workload in WORKLOADS.items():
-        rounds = [[in_child(__file__, workload, v) for v in VARIANTS] for _ in range(ROUNDS)]
-        (plain, _), (by_dict, _), (cached, said) = map(min, zip(*rounds, strict=True))
+        answers = take_turns(__file__, {each: [workload, each] for each in VARIANTS}, TURNS)
+        (plain, _), (by_dict, _), (cached, said) = map(min, answers.values())
         times = (plain, by_dict, cached, plain - cached, said)
-        rows.append([label, *(f"{seconds * 1e3:.1f}" for seconds in times)])
-    headings = ["ms", "no cache", "a dict", "ircache", "saved", "the report says"]
-    table(f"The report, on {FUNCTIONS * STATEMENTS:,} calls", headings, rows)
+        rows.append([label, *(f"{seconds / CALLS * 1e6:.2f}" for seconds in times)])
+    headings = ["µs a call", "no cache", "a dict", "ircache", "saved", "the report says"]
+    table(f"The report, on {CALLS:,} calls", headings, rows)
 
 
 if __name__ == "__main__":
-    measure(*sys.argv[1:]) if sys.argv[1:] else main()
+    serve(*sys.argv[1:]) if sys.argv[1:] else main()

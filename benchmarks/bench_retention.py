@@ -1,4 +1,4 @@
-"""What stays alive after 200 contexts, each with a module of 5,000 ops."""
+"""What stays alive after 200 contexts, each with a module of 5,000 ops, or 100 in a quick run."""
 
 import argparse
 import gc
@@ -6,11 +6,12 @@ import json
 import weakref
 
 import peers
-from harness import PACKAGES, in_child, load_ir, memory_mb, table
+from harness import PACKAGES, QUICK, in_child, load_ir, memory_mb, table
 
 import ircache
 
 CACHES = ("no cache", "ircache", "baseline")
+OPS = 100 if QUICK else 5_000
 
 
 def measure(ir, cache):
@@ -31,7 +32,7 @@ def measure(ir, cache):
             module = ir.Module.create()
             with ir.InsertionPoint(module.body):
                 operand = value()
-                for _ in range(4_999):
+                for _ in range(OPS - 1):
                     ir.Operation.create("bench.use", operands=[operand])
             kind.clear()
         modules.append(weakref.ref(module))

@@ -1,6 +1,7 @@
-"""Costs that must stay flat as entries, functions and types grow."""
+"""Costs that must stay flat as entries, functions, builders and types grow."""
 
 import argparse
+import dataclasses
 import functools
 import gc
 import itertools
@@ -8,7 +9,7 @@ import random
 import statistics
 import tracemalloc
 
-from harness import PACKAGES, load_ir, race, table
+from harness import PACKAGES, QUICK, load_ir, race, table
 
 import ircache
 
@@ -26,7 +27,7 @@ def filled(decorator, size):
 
 def entries():
     rows, caches = [], {"ircache": ircache.lru_cache_ir, "functools": functools.lru_cache}
-    for size in (1_000, 10_000, 100_000, 1_000_000):
+    for size in (1_000, 100_000) if QUICK else (1_000, 100_000, 1_000_000):
         made = {name: filled(decorator, size) for name, decorator in caches.items()}
         row = [f"{size:,}", *(f"{used:.0f}" for _, used in made.values())]
         everywhere = random.Random(0).sample(range(1000, size + 1000), size)
@@ -63,11 +64,68 @@ def functions(ir, module):
 
     rows = []
     for label, statement in statements.items():
-        turns = [(time_among(10, statement), time_among(10_000, statement)) for _ in range(15)]
+        turns = [
+            (time_among(10, statement), time_among(10_000, statement))
+            for _ in range(1 if QUICK else 7)
+        ]
         few, many = map(statistics.median, zip(*turns, strict=True))
         ratio = statistics.median(b / a for a, b in turns)
         rows.append([label, f"{few:,.0f}", f"{many:,.0f}", f"{ratio:.2f}"])
     table("Decorated functions", ["ns", "10 functions", "10,000 functions", "ratio"], rows)
+
+
+class Builder:
+    """It keeps every op that it has emitted."""
+
+    def __init__(self, ops):
+        self.ops = ops
+
+
+@dataclasses.dataclass
+class DataBuilder:
+    ops: list
+
+
+class Expr:
+    """A result that points back at its builder."""
+
+    def __init__(self, builder, value):
+        self.builder, self.value = builder, value
+
+
+def builders(ir):
+    i32 = ir.IntegerType.get_signless(32)
+
+    def emit(self, n):
+        return ir.Operation.create("bench.op", [i32]).result
+
+    def emit_expr(self, n):
+        return Expr(self, emit(self, n))
+
+    ops = [ir.Operation.create("bench.op", [i32]) for _ in range(100_000)]
+    sizes = (100, 1_000, 100_000)
+    cases = {
+        "a hit": (Builder, "f(builder, 1)", emit),
+        "a miss that emits an op": (Builder, "f(builder, count())", emit),
+        "a miss whose result holds the builder": (Builder, "f(builder, count())", emit_expr),
+        "a repeat, on a dataclass": (DataBuilder, "f(builder, 1)", emit),
+    }
+    rows = []
+    for label, (cls, statement, body) in cases.items():
+        contenders = {
+            size: {
+                "f": ircache.lru_cache_ir(body),
+                "builder": cls(ops[:size]),
+                "count": itertools.count().__next__,
+            }
+            for size in sizes
+        }
+        cells = []
+        for size, time in race(statement, contenders).items():
+            bypasses = contenders[size]["f"].cache_stats().bypasses
+            cells.append(" ".join([f"{time / 1e3:.2f}", *(f"({why})" for why in bypasses)]))
+        rows.append([label, *cells])
+    table("Ops in the builder", ["µs (and any bypass)", *(f"{n:,} ops" for n in sizes)], rows)
 
 
 def types(ir):
@@ -86,11 +144,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binding", choices=PACKAGES)
     ir = load_ir(parser.parse_args().binding)
-    with ir.Context(), ir.Location.unknown():
+    with ir.Context() as context, ir.Location.unknown():
+        context.allow_unregistered_dialects = True
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
             entries()
             functions(ir, module)
+            builders(ir)
             types(ir)
 
 

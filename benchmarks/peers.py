@@ -64,8 +64,12 @@ def with_jax(ir):
 
 
 def others(ir):
-    """Those that are installed, by name."""
-    found = {"cachetools": with_cachetools(ir), "functools": functools.lru_cache(128, typed=True)}
+    """Those that are installed, by name. `functools` alone is keyed on the arguments only."""
+    found = {
+        "functools": functools.lru_cache(128),
+        "functools, typed": functools.lru_cache(128, typed=True),
+        "cachetools": with_cachetools(ir),
+    }
     if importlib.util.find_spec("cachebox"):
         found["cachebox"] = with_cachebox(ir)
     if importlib.util.find_spec("jax"):

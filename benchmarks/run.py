@@ -1,4 +1,7 @@
-"""Runs every benchmark, prints Markdown tables, and draws docs/hits.svg."""
+"""Runs every benchmark, prints Markdown tables, and draws docs/hits.svg.
+
+A quick run has fewer repeats, sizes and bindings. It is noisier, so it leaves the chart alone.
+"""
 
 import argparse
 import json
@@ -14,29 +17,35 @@ BINDINGS = ("cute", "jax", "iree")
 LABELS = {
     "baseline": "CuTe DSL's lru_cache_ir",
     "functools": "functools.lru_cache (knows no IR)",
+    "functools, typed": "functools.lru_cache, typed=True",
     "JAX's": "JAX's weakref_lru_cache",
 }
 
 
-def jobs(upstream, folder):
+def jobs(upstream, folder, is_quick):
     """Each job's interpreter, arguments and environment."""
     here, pure = sys.executable, {"IRCACHE_PURE_PYTHON": "1"}
-    for binding in BINDINGS:
+    bindings = BINDINGS[:1] if is_quick else BINDINGS
+    for binding in bindings:
         yield here, ["bench_hits.py", binding, "--json", folder / f"{binding}.json"], {}
-    for binding in BINDINGS:
         yield here, ["bench_hits.py", binding, "--json", folder / f"{binding}-pure.json"], pure
-    yield here, ["bench_scaling.py", "iree"], {}
-    for binding in BINDINGS:
         yield here, ["bench_retention.py", binding], {}
-    for script in ("bench_tracing.py", "bench_hashers.py", "bench_numba.py", "bench_outline.py"):
+    yield here, ["bench_scaling.py", "iree"], {}
+    yield here, ["bench_edits.py", "iree"], {}
+    for script in ("bench_tracing.py", "bench_report.py", "bench_hashers.py", "bench_outline.py"):
         yield here, [script], {}
+    yield here, ["bench_numba.py", *(["--repeats=1"] if is_quick else [])], {}
     yield here, ["bench_persistent.py"], {}
-    yield here, ["bench_production.py", "small"], {}
+    yield here, ["bench_production.py", "small", *(["--rounds=1"] if is_quick else [])], {}
     if shutil.which("valkey-server"):
         yield here, ["bench_sharing.py"], {}
-    if upstream:
+    else:
+        print("Sharing is left out: it needs valkey-server.", file=sys.stderr)
+    if upstream and os.path.exists(upstream):
         yield upstream, ["bench_retention.py", "upstream"], {}
         yield upstream, ["bench_outline.py"], {}
+    else:
+        print("Upstream MLIR is left out: --upstream names no Python.", file=sys.stderr)
 
 
 def draw(folder):
@@ -64,18 +73,18 @@ def draw(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--upstream", help="a Python that has upstream MLIR and ircache")
-    upstream = parser.parse_args().upstream
-    if not (upstream and os.path.exists(upstream)):
-        print("Upstream MLIR and Valkey are left out: they need micromamba.", file=sys.stderr)
-        upstream = None
+    parser.add_argument("--quick", action="store_true", help="take minutes, with more noise")
+    options = parser.parse_args()
+    os.environ["BENCH_QUICK"] = str(int(options.quick))
     with tempfile.TemporaryDirectory() as folder:
-        planned = list(jobs(upstream, Path(folder)))
+        planned = list(jobs(options.upstream, Path(folder), options.quick))
         for number, (python, (script, *args), env) in enumerate(planned, 1):
             print(
                 f"[{number}/{len(planned)}] {script}", *args[:1], *env, file=sys.stderr, flush=True
             )
             subprocess.run([python, HERE / script, *args], env=os.environ | env, check=True)
-        draw(Path(folder))
+        if not options.quick:
+            draw(Path(folder))
 
 
 if __name__ == "__main__":
