@@ -11,7 +11,7 @@ from time import perf_counter
 from types import FrameType
 from typing import Any
 
-from .._base import caller, guard
+from .._base import caller
 from .._call import Args, BaseCache, Kwargs, Options, is_checking, is_disabled, mismatch
 from .._observe import (
     Bypass,
@@ -166,7 +166,7 @@ class PersistentCache(BaseCache):
             result = self.function(*args, **kwargs)
         finally:
             seconds = perf_counter() - start
-            self._add_body_time(seconds)
+            self.metrics.count_seconds(seconds, 0.0)
         return result, seconds
 
     def _skip(self, bypass: Bypass, args: Args, kwargs: Kwargs) -> Any:
@@ -183,6 +183,8 @@ class PersistentCache(BaseCache):
         self, settings: Settings, lookup: Lookup, key: CallKey, args: Args, kwargs: Kwargs
     ) -> tuple[Any, Bypass | None]:
         """Run the body and store its result. Return what a hit would, and any reason for none."""
+        with self._timing("key_seconds"):
+            before = self._keying.snapshots(args, kwargs)
         result, seconds = self._run(args, kwargs)
         with self._timing("write_seconds"):
             record = Record(self.metrics.name, caller(), time.time(), seconds, dict(key.parts))
@@ -193,7 +195,7 @@ class PersistentCache(BaseCache):
             del result  # A large result is then held only twice.
             result = _decode(payload_of(data), args, kwargs)
         with self._timing("key_seconds"):
-            if bypass := self._keying.changed_argument(key, args, kwargs, DiskMemo(settings)):
+            if bypass := self._keying.changed_argument(before, args, kwargs):
                 return result, bypass
         lookup.store(data)
         if len(data) > settings.max_size:
@@ -226,7 +228,7 @@ class PersistentCache(BaseCache):
         if bypass:
             self.metrics.count_bypass(bypass)
         else:
-            self._add_call(is_hit=bool(found))
+            self.metrics.count_calls(hits=bool(found), misses=not found)
             if listeners:
                 event = CallEvent(
                     self.metrics.name,
@@ -240,15 +242,6 @@ class PersistentCache(BaseCache):
         self._entries.publish_evictions(lookup.disk)
         for message in lookup.warnings:
             _warn(message)
-
-    @guard.locked
-    def _add_call(self, *, is_hit: bool) -> None:
-        self.metrics.counters.hits += is_hit
-        self.metrics.counters.misses += not is_hit
-
-    @guard.locked
-    def _add_body_time(self, seconds: float) -> None:
-        self.metrics.counters.body_seconds += seconds
 
 
 @contextlib.contextmanager

@@ -15,11 +15,10 @@ _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 
 
 class CallKey(NamedTuple):
-    """An entry's name, the digest of each part of its key, and the labels of the arguments."""
+    """An entry's name, and the digest of each part of its key."""
 
     name: str
     parts: Mapping[str, str]
-    arguments: tuple[str, ...]
 
 
 class Keying:
@@ -42,20 +41,30 @@ class Keying:
             key = self._maker.key(arguments | state, memo, (*args, *kwargs.values()))
         except Unkeyable as error:
             return Bypass(BypassReason.UNKEYABLE, str(error))
-        return CallKey(entry_name(self.function_id, key.digest), key.parts, tuple(arguments))
+        return CallKey(entry_name(self.function_id, key.digest), key.parts)
+
+    def snapshots(self, args: Args, kwargs: Kwargs) -> dict[str, bytes | None]:
+        """A digest of each argument that the body could change, by its label."""
+        given = (*args, *kwargs.values())
+        if all(map(_cannot_change, given)):
+            return {}
+        try:
+            arguments = self._arguments(args, kwargs)
+        except Unkeyable:
+            return {}
+        return {
+            label: self._maker.snapshot(value, given)
+            for label, value in arguments.items()
+            if self._options.key or not _cannot_change(value)
+        }
 
     def changed_argument(
-        self, before: CallKey, args: Args, kwargs: Kwargs, memo: Memo
+        self, before: Mapping[str, bytes | None], args: Args, kwargs: Kwargs
     ) -> Bypass | None:
         """Say so if the body changed an argument, which a hit would not do."""
-        if all(map(_cannot_change, (*args, *kwargs.values()))):
-            return None
-        try:
-            after = self._maker.key(self._arguments(args, kwargs), memo, (*args, *kwargs.values()))
-        except Unkeyable as error:
-            return Bypass(BypassReason.MUTABLE_ARGUMENT, f"after the body, {error}")
-        for label in before.arguments:
-            if before.parts.get(label) != after.parts.get(label):
+        after = self.snapshots(args, kwargs)
+        for label, snapshot in before.items():
+            if snapshot != after.get(label):
                 return Bypass(BypassReason.MUTABLE_ARGUMENT, f"the body changed {label}")
         return None
 

@@ -83,6 +83,103 @@ T = <int|float>
 def kernel(x: 'T'): pass
 @cache
 def build(): return typing.get_type_hints(kernel)['x'].__name__""",
+    "a quoted name inside an annotation": """
+T = <int|float>
+def kernel(x: list['T'], mode: typing.Literal['THING']): pass
+THING = object()
+@cache
+def build(): return str(typing.get_type_hints(kernel))""",
+    "a local variable's annotation": """
+class Kernels:
+    @staticmethod
+    def kernel():
+        x: <int|float>
+@cache
+def build(): return inspect.getsource(Kernels.kernel)""",
+    "what a local variable's annotation names": """
+WIDTH, size = <32|64>, object()
+def kernel(size):
+    x: Int[WIDTH, size] = 0
+globals_of = operator.attrgetter('__globals__')  # As a DSL's library would.
+@cache
+def build(): return globals_of(kernel)['WIDTH']""",
+    "a dead branch": """
+def kernel():
+    if False: return <1|2>
+@cache
+def build(function): return inspect.getsource(function)
+def call(): return build(kernel)""",
+    "a source file that is edited after its import": """
+import kernels
+@cache
+def build(): return inspect.getsource(kernels.kernel)
+def call():
+    with open(kernels.__file__, 'r+') as file:
+        text = file.read()
+        file.seek(0), file.write(text.replace('return 0', 'return <0|10>'))
+    return build()
+# file: kernels.py
+def kernel(): return 0""",
+    "a function's qualified name": """
+def f(): pass
+f.__qualname__ = '<a|b>'
+@cache
+def build(): return f.__qualname__""",
+    "a function's module": """
+from <a|b> import f
+@cache
+def build(): return f.__module__
+# file: <a|b>.py
+def f(): pass""",
+    "a function's signature": """
+def f(*args): pass
+f.__signature__ = inspect.signature(lambda <a|b>: 0)
+@cache
+def build(): return str(inspect.signature(f))""",
+    "a virtual subclass": """
+class Scalar(abc.ABC): pass
+Scalar.register(<int|str>)
+@cache
+def build(): return isinstance(1, Scalar)""",
+    "which of two like objects": """
+@dataclasses.dataclass(eq=False)
+class Type: bits: int
+I32, F32 = Type(32), Type(32)
+@cache
+def build(kind): return 'addi' if kind is I32 else 'addf'
+def call(): return build(<I32|F32>)""",
+    "whether a graph's nodes are shared": """
+class Variable:
+    def __eq__(self, other): return 'cmpi', self, other
+    __hash__ = object.__hash__
+@cache
+def build(operands): return len(set(operands))
+def call(x=Variable(), y=Variable()): return build([x, <x|y>])""",
+    "an argument that fills a cached property": """
+@dataclasses.dataclass(frozen=True)
+class Tile:
+    side: int
+    area = functools.cached_property(lambda self: self.side**2)
+@cache
+def build(tile): return tile.area
+def call(): return build(Tile(<1|2>))""",
+    "a template": "T = string.Template('<a|b>')\n@cache\ndef build(): return T.substitute()",
+    "a syntax tree": "T = ast.parse('x + <1|2>')\n@cache\ndef build(): return ast.unparse(T)",
+    "a C structure": """
+class Descriptor(ctypes.Structure): _fields_ = [('offset', ctypes.c_int<32|64>)]
+@cache
+def build(): return ctypes.sizeof(Descriptor)""",
+    "a context manager that decorates": """
+@contextlib.contextmanager
+def default(n):
+    try: yield
+    except KeyError: raise LookupError(n)
+@default(<1|2>)
+def f(): raise KeyError
+@cache
+def build():
+    try: f()
+    except LookupError as error: return error.args""",
     "a table of functions": """
 TABLE = {'a': lambda: 0, 'b': lambda: <1|2>}
 @cache
@@ -202,6 +299,35 @@ import cachetools
 cachetools.LEVEL = <1|2>
 @cache
 def build(): return cachetools.LEVEL""",
+    "a library as a whole": """
+import cachetools
+cachetools.LEVEL = <1|2>
+@cache
+def build(): return getattr(cachetools, 'LEVEL', 0)""",
+    "a patched method of a library's": """
+import cachetools
+cachetools.Cache.getsizeof = staticmethod(lambda value: <1|2>)
+@cache
+def build(): return cachetools.LRUCache(1).getsizeof(0)""",
+    "a patched function that a library calls": """
+import shapes
+shapes.width = lambda: <1|2>
+@cache
+def build():
+    from shapes import area
+    return area()
+# file: site-packages/shapes.py
+def width(): return 0
+def area(): return 2 * width()""",
+    "what is registered with a library's dispatcher": """
+from lowering import lower
+lower.register(int, lambda op: <1|2>)
+@cache
+def build(): return lower(0)
+# file: site-packages/lowering.py
+import functools
+@functools.singledispatch
+def lower(op): pass""",
     "a library's setting, imported in the body": """
 import cachetools as library
 library.LEVEL = <1|2>
@@ -221,6 +347,19 @@ UNAFFECTED = {
 @cache
 def build(): return f()
 <|def f(): return 1>""",
+    "a helper's comments and layout": """
+def f():
+    <|# Why.>
+    x: int = <1|(1)>
+    return x
+@cache
+def build(): return f()""",
+    "a helper that moves to another module": """
+from <a|b> import f
+@cache
+def build(): return f()
+# file: <a|b>.py
+def f(): return 1""",
     "another class attribute": "class C: n, m = 1, <1|2>\n@cache\ndef build(): return C.n",
     "loggers and locks": """
 LOG, LOCK = logging.getLogger('<a|b>'), threading.RLock()
@@ -276,8 +415,8 @@ def build(): return len(L) * <1|2>""",
 
 PROGRAMS = FOLLOWED | UNAFFECTED | UNKEYABLE
 HEADER = """
-import abc, argparse, contextlib, contextvars, dataclasses, enum, functools, logging, os, re, sys
-import threading, typing, ircache
+import abc, argparse, ast, contextlib, contextvars, ctypes, dataclasses, enum, functools, inspect
+import logging, operator, os, re, string, sys, threading, typing, ircache
 from ircache import persistent_cache_ir as cache
 """
 
@@ -288,15 +427,16 @@ def run(program, folder, is_edited):
     for name, source in zip(pieces[1::2], pieces[2::2], strict=True):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         # Each checkout has its code on other lines.
-        (folder / name).write_text("\n" * len(str(folder)) + source)
-    sys.path.insert(0, str(folder))
+        padding = "" if "site-packages" in name else "\n" * len(str(folder))
+        (folder / name).write_text(padding + source)
+    sys.path[:0] = str(folder), str(folder / "site-packages")
     with warnings.catch_warnings(record=True, action="always") as caught:
         module = importlib.import_module("program")
         result = getattr(module, "call", module.build)()
     for name, loaded in sys.modules.copy().items():
         if str(getattr(loaded, "__file__", "")).startswith(str(folder)):
             del sys.modules[name]
-    sys.path.remove(str(folder))
+    del sys.path[:2]
     stats = module.build.cache_stats()
     outcome = "hit" if stats.hits else "miss" if stats.misses else "bypass"
     return outcome, repr(result), [str(warning.message) for warning in caught]

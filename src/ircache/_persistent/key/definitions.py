@@ -1,10 +1,13 @@
 """What functions, classes and modules consist of, without where they were written."""
 
+import abc
 import dataclasses
 import enum
 import functools
 import inspect
 import sys
+import typing
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -60,6 +63,11 @@ def members(owner: type | ModuleType | FunctionType) -> dict[str, Any]:
     found = {name: value for name, value in vars(owner).copy().items() if name not in _BOOKKEEPING}
     if isinstance(owner, enum.EnumType):
         return {name: value for name, value in found.items() if name not in _ENUM_CACHES}
+    if isinstance(owner, FunctionType) and "__signature__" in vars(owner):
+        found["__signature__"] = vars(owner)["__signature__"]
+    # There is no public way to ask what `register` has made a subclass.
+    if "_abc_impl" in vars(owner) and (registry := vars(abc)["_get_dump"](owner)[0]):
+        found["__virtual_subclasses__"] = registry
     if "__attrs_attrs__" in found and inspect.isfunction(found.get("__hash__")):
         del found["__hash__"]  # attrs writes a number into it that depends on the hash seed.
     if "__dataclass_params__" in found:
@@ -79,12 +87,23 @@ def annotations(owner: Any) -> dict[str, Any]:
     return inspect.get_annotations(owner)
 
 
-def quoted_code(annotation: object) -> CodeType | None:
-    """The code of an annotation that is text, which a DSL evaluates in the function's globals."""
-    if type(annotation) is not str:
-        return None
+def quoted_code(annotations: Iterable[object]) -> Iterator[CodeType]:
+    """The code of the text in annotations, which a DSL evaluates in the function's globals."""
+    for annotation in annotations:
+        if type(annotation) is typing.ForwardRef:
+            annotation = annotation.__forward_arg__
+        if type(annotation) is str:
+            if code := _compiled(annotation.strip("'\"")) or _compiled(annotation):
+                yield code
+        elif (origin := typing.get_origin(annotation)) is not typing.Literal:
+            inner = typing.get_args(annotation)
+            yield from quoted_code(inner[:1] if origin is typing.Annotated else inner)
+
+
+@functools.lru_cache(maxsize=4096)
+def _compiled(text: str) -> CodeType | None:
     try:
-        return compile(annotation, "<annotation>", "eval")
+        return compile(text, "<annotation>", "eval")
     except (SyntaxError, ValueError):
         return None
 

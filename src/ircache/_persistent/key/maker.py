@@ -78,6 +78,18 @@ class KeyMaker:
         note_loaded_modules()
         return StableKey(hashlib.sha256(_RECIPE + ascii(parts).encode()).hexdigest(), parts)
 
+    def snapshot(self, value: object, arguments: Sequence[object]) -> bytes | None:
+        """A digest that changes when `value` does, or None if it has no key.
+
+        It leaves out the code that `value` leads to, and what a `cached_property` fills in.
+        """
+        walk = Walk(self._function, self._ignore, self._locations, arguments)
+        walk.skips_caches = True
+        try:
+            return walk.encode(value)
+        except Exception:  # Reading may run the user's code.
+            return None
+
 
 def _package_parts(packages: set[Package], memo: Memo | None) -> dict[str, str]:
     digests: dict[str, list[bytes]] = {}

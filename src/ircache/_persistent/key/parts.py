@@ -24,6 +24,7 @@ class PartList:
         self._labels: dict[Hashable, str] = {}
         # Values are held to the end, since an identity may include their `id`.
         self._values: dict[str, tuple[object, str]] = {}
+        self._digests: dict[str, str] = {}
 
     def add(self, identity: Hashable, label: str, value: object, name: str = "") -> str:
         """Make `value` a part, once, and return its label. `ignore=` would call it `name`."""
@@ -38,7 +39,7 @@ class PartList:
 
     def digests(self, encode: Callable[[object], bytes]) -> dict[str, str]:
         """Digest every part, and those that `encode` adds meanwhile. Raises `Unkeyable`."""
-        done: dict[str, str] = {}
+        done = self._digests
         # Sorted, since the order in which a set's items are met depends on the hash seed.
         while batch := sorted(list(self._values)[len(done) :]):
             for label in batch:

@@ -1,5 +1,7 @@
 """Digests of data, by value."""
 
+import ast
+import contextlib
 import contextvars
 import copyreg
 import dataclasses
@@ -83,6 +85,9 @@ _CONTENTS: dict[Any, Callable[[Any], Parts]] = {
     type(os.environ): lambda environment: sorted(environment.items()),
     **dict.fromkeys((type({}.keys()), type({}.values()), type({}.items())), list),
     types.SimpleNamespace: lambda _: [],
+    ast.AST: lambda _: [],
+    # Until it is entered, as when it is a decorator, it is the call that made it.
+    contextlib._GeneratorContextManager: operator.attrgetter("func", "args", "kwds"),
     threading.local: lambda local: [threading.local.__getattribute__(local, "__dict__")],
     contextvars.ContextVar: lambda variable: [variable.name, _current(variable)],
     weakref.ref: lambda reference: [reference()],
@@ -115,16 +120,20 @@ _CONTENTS: dict[Any, Callable[[Any], Parts]] = {
 }
 _CONTENTS_BY_ID = {id(cls): read for cls, read in _CONTENTS.items()}
 # The attributes of these hold the same again, or caches.
-_WITHOUT_STATE = (type(os.environ), functools.cached_property, dataclasses.Field, typing.ForwardRef)
+_WITHOUT_STATE = (
+    *(type(os.environ), functools.cached_property, dataclasses.Field, typing.ForwardRef),
+    contextlib._GeneratorContextManager,
+)
 
-# These describe a field of a class, and are their attributes.
-_FIELDS = {"pydantic.fields.FieldInfo", "pydantic.fields.ModelPrivateAttr"}
+# These are their attributes, though they do not define `==`.
+_RECORDS = {"pydantic.fields.FieldInfo", "pydantic.fields.ModelPrivateAttr", "string.Template"}
 
 # Loggers, locks and the standard streams cannot change a result.
 _INERT = {
     *("logging.Filterer", "logging.LoggerAdapter", "loguru._logger.Logger"),
     *("_thread.lock", "_thread.RLock", "threading.Condition", "threading.Semaphore"),
     *("multiprocessing.synchronize.SemLock", "asyncio.locks.Lock", "filelock._api.BaseFileLock"),
+    *("_ctypes.CField", "ctypes.CField"),  # These only repeat their structure's `_fields_`.
 }
 
 
@@ -158,6 +167,16 @@ def has_hidden_state(cls: type) -> bool:
     return cls.__basicsize__ > object.__basicsize__ + pointers * struct.calcsize("P")
 
 
+def _has_identity(cls: type) -> bool:
+    """Whether `==` or a dict tells apart two instances that hold the same, and that can matter."""
+    methods: Any = cls
+    if methods.__eq__ is not object.__eq__ and methods.__hash__ is not object.__hash__:
+        return False
+    if is_native_class(cls) or issubclass(cls, type):
+        return False
+    return not registered_key(cls) and _INERT.isdisjoint(_bases(cls))
+
+
 def _bases(cls: type) -> set[str]:
     """The full names of a class and its bases, to recognise a library's without importing it."""
     return {f"{base.__module__}.{base.__qualname__}" for base in cls.__mro__}
@@ -167,14 +186,20 @@ class Encoder:
     """Spells values as bytes, so that only values that act alike have one spelling.
 
     A subclass says what stands for functions, classes, modules and IR.
+
+    Attributes:
+        skips_caches: Whether to leave out what `functools.cached_property` has stored.
     """
 
     def __init__(self) -> None:
+        self.skips_caches = False
         self._budget = MAX_OBJECTS
         # Objects are held, so that no other takes their `id`.
         self._done: dict[int, tuple[object, bytes]] = {}
         self._open: dict[int, int] = {}
         self._cycles = 0
+        self._twins: dict[bytes, list[object]] = {}
+        self._twin_numbers: dict[int, int] = {}
 
     def reference(self, obj: Any) -> Parts | None:
         """What stands for an object that is no data, or None if `obj` is data."""
@@ -209,9 +234,28 @@ class Encoder:
             spelled = b"(" + hashlib.sha256(b"".join(map(self.encode, self._parts(obj)))).digest()
         finally:
             del self._open[id(obj)]
+        if _has_identity(type(obj)):
+            spelled = self._apart_from_twins(obj, spelled)
         if cycles == self._cycles:  # Inside a cycle, the spelling depends on where it was entered.
             self._done[id(obj)] = obj, spelled
         return spelled
+
+    def _apart_from_twins(self, obj: object, spelled: bytes) -> bytes:
+        """Number objects that look alike, such as two variables of a graph that have no names."""
+        if id(obj) not in self._twin_numbers:
+            twins = self._twins.setdefault(spelled, [])
+            self._twin_numbers[id(obj)] = len(twins)
+            twins.append(obj)
+        number = self._twin_numbers[id(obj)]
+        return b"~%d%b" % (number, spelled) if number else spelled
+
+    def _state(self, obj: object) -> dict[str, Any]:
+        state = state_of(obj)
+        for base in type(obj).__mro__ if self.skips_caches else ():
+            for name, member in vars(base).items():
+                if type(member) is functools.cached_property:
+                    state.pop(name, None)
+        return state
 
     def _parts(self, obj: Any) -> Parts:
         cls = type(obj)
@@ -244,12 +288,12 @@ class Encoder:
             if read := _CONTENTS_BY_ID.get(id(base)):
                 return *read(obj), None if issubclass(cls, _WITHOUT_STATE) else state_of(obj)
         is_native = has_hidden_state(cls)
-        if not is_native and (defines(cls, "__dataclass_fields__") or _FIELDS & bases):
-            return [state_of(obj)]
+        if not is_native and (defines(cls, "__dataclass_fields__") or _RECORDS & bases):
+            return [self._state(obj)]
         if defines(cls, "__eq__"):
-            return _reduced(obj) if is_native or self.is_library(cls) else [state_of(obj)]
+            return _reduced(obj) if is_native or self.is_library(cls) else [self._state(obj)]
         if not is_native and (callable(obj) or defines(cls, "__get__")):
-            return [state_of(obj)]  # Such an object is a closure, written as a class.
+            return [self._state(obj)]  # Such an object is a closure, written as a class.
         if (parts := self.singleton(obj)) is not None:
             return parts
         raise Opaque(f"holds {a(obj)}, which has only an identity")

@@ -9,7 +9,7 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -31,6 +31,8 @@ from .origins import (
 )
 from .packages import Package
 from .parts import Later, PartList, unkeyable
+from .patches import patches, settings
+from .syntax import syntax_of
 from .values import Encoder, Parts, a, has_hidden_state, is_atom, is_native_class
 
 _LRU_CACHE = type(functools.cache(len))
@@ -53,6 +55,9 @@ class Walk(Encoder):
         self._list = PartList()
         self._arguments = {id(argument) for argument in arguments}
         self._locations = locations
+        self._function_called = function
+        self._counts_modules = False
+        self._modules: dict[str, object] = {}
         self._root = definitions.innermost(function)
         self._home: dict[str, Any] = getattr(self._root, "__globals__", {})
         self._ignored = set(ignore)
@@ -67,6 +72,12 @@ class Walk(Encoder):
         """The digest of each value, and of all that it leads to, by label. Raises `Unkeyable`."""
         for label, value in values.items():
             self._list.add(label, label, value, name="".join(label.split("'")[1:2]))
+            # A function that is an argument may be compiled under its module's name.
+            self._counts_modules |= type(value) is FunctionType and id(value) in self._arguments
+        parts = self._list.digests(self.encode)
+        if not self._counts_modules:  # A helper can then move to another module.
+            return parts
+        self._list.add("__module__", "the modules of definitions", sorted(self._modules.items()))
         return self._list.digests(self.encode)
 
     def is_library(self, cls: type) -> bool:
@@ -95,7 +106,9 @@ class Walk(Encoder):
         if issubclass(cls, ModuleType):
             name = str(vars(obj).get("__name__"))
             if self._is_library(origin_of(vars(obj)), name):
-                return "library", name
+                if origin_of(vars(obj)) == STANDARD:
+                    return "library", name
+                return "library", name, settings(obj), *patches(obj)
             read = Later(lambda: self._module(obj))
             return "part", self._list.add(id(obj), f"module {name}", read)
         if issubclass(cls, type):
@@ -133,8 +146,8 @@ class Walk(Encoder):
 
     def _library_name(self, obj: Any) -> Parts | None:
         found = definitions.own_name(obj)
-        if found and self._is_library(origin_by_name(found[0]), found[0]):
-            return "library", *found
+        if found and self._is_library(origin := origin_by_name(found[0]), found[0]):
+            return "library", *found, *(patches(obj) if origin != STANDARD else ())
         return None
 
     def _ir(self, obj: Any, handle: HandleClass) -> Parts:
@@ -164,8 +177,12 @@ class Walk(Encoder):
         is_context = (handle := classify(cls)) and handle.role is Role.CONTEXT
         if (is_context or is_native_class(cls)) and self.is_library(cls):
             return "library", cls.__module__, cls.__qualname__
-        read = Later(lambda: self._class(cls))
-        return "part", self._list.add(id(cls), f"class {cls.__qualname__}", read)
+        return self._definition(cls, f"class {cls.__qualname__}", lambda: self._class(cls))
+
+    def _definition(self, definition: Any, label: str, read: Callable[[], object]) -> Parts:
+        label = self._list.add(id(definition), label, Later(read))
+        self._modules[label] = _usual_name(definition.__module__)
+        return "part", label
 
     def _class(self, cls: type) -> object:
         attributes = [
@@ -179,7 +196,7 @@ class Walk(Encoder):
 
     def _annotations(self, owner: Any, namespace: dict[str, Any], is_library: bool) -> object:
         found = definitions.annotations(owner)
-        quoted = () if is_library else filter(None, map(definitions.quoted_code, found.values()))
+        quoted = () if is_library else definitions.quoted_code(found.values())
         return found, [self._globals(summarize(code), namespace) for code in quoted]
 
     def _module(self, module: ModuleType) -> object:
@@ -190,25 +207,28 @@ class Walk(Encoder):
         namespace, code = function.__globals__, function.__code__
         is_library = self._is_library(origin_of(namespace), namespace.get("__name__"))
         if is_library and function is not self._root:
-            if origin_of(namespace) != STANDARD:
+            is_standard = origin_of(namespace) == STANDARD
+            if not is_standard:
                 self.packages |= imported_packages(namespace)
             if "<" not in code.co_qualname and not function.__closure__:
-                return "library", namespace["__name__"], code.co_qualname
+                added = () if is_standard else patches(function)
+                return "library", namespace["__name__"], code.co_qualname, *added
             if named := self._library_name(function):
                 return named
             if namespace["__name__"].partition(".")[0] == OURS and "__wrapped__" in vars(function):
                 return "wrapped", vars(function)["__wrapped__"]
             if code.co_qualname.startswith("singledispatch.") and "registry" in vars(function):
                 return "singledispatch", function.registry  # type: ignore[attr-defined]
-        read = Later(lambda: self._function(function, is_library))
-        return "part", self._list.add(id(function), f"function {code.co_qualname}", read)
+        label = f"function {code.co_qualname}"
+        return self._definition(function, label, lambda: self._function(function, is_library))
 
     def _function(self, function: FunctionType, is_library: bool) -> object:
         code, name = summarize(function.__code__), function.__code__.co_name
         ignored = self._ignored_defaults if function is self._root else ()
         namespace, cells = function.__globals__, definitions.closure(function)
         parts: list[object] = [
-            (code.instructions, code.constants, function.__name__, function.__doc__),
+            (code.instructions, code.constants),
+            (function.__name__, function.__qualname__, function.__doc__),
             self._annotations(function, namespace, is_library),
             definitions.members(function),
             [
@@ -230,17 +250,33 @@ class Walk(Encoder):
                 f"what it does not name",
                 dynamic[0],
             )
+        self._counts_modules |= "__module__" in code.names
         parts += self._globals(code, namespace)
+        if function is not self._function_called:  # That one is run, and never read.
+            parts += self._source(function, cells)
         for statement in code.imports:
             parts += self._import(statement, namespace)
         return parts
 
+    def _source(self, function: FunctionType, cells: dict[str, Any]) -> Iterator[object]:
+        """The function's syntax, and what the annotations of its local variables name."""
+        if syntax := syntax_of(function):
+            yield syntax.digest
+            own = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
+            namespace = function.__globals__
+            for annotation in definitions.quoted_code(syntax.local_annotations):
+                for chain in summarize(annotation).globals:
+                    if chain[0] in cells:
+                        yield self._variable("closure variable", function, chain, cells[chain[0]])
+                    elif chain[0] not in own:
+                        yield self._global(chain, namespace)
+
     def _globals(self, code: Summary, namespace: dict[str, Any]) -> list[object]:
-        found = []
-        for chain in code.globals:
-            value = namespace.get(chain[0], vars(builtins).get(chain[0], MISSING))
-            found.append(self._variable("global", namespace, chain, value))
-        return found
+        return [self._global(chain, namespace) for chain in code.globals]
+
+    def _global(self, chain: Chain, namespace: dict[str, Any]) -> object:
+        value = namespace.get(chain[0], vars(builtins).get(chain[0], MISSING))
+        return self._variable("global", namespace, chain, value)
 
     def _variable(self, kind: str, owner: object, chain: Chain, value: Any) -> object:
         """Read as many of the chain's attributes as can be read without running the body."""
@@ -261,8 +297,8 @@ class Walk(Encoder):
             return "not counted"
         if standard_module and id(value) not in self._dynamic and not _is_set_by_programs(value):
             return "standard", standard_module, chain[-1]
-        if chain == ("__name__",) and value == "__mp_main__":
-            value = "__main__"
+        if chain == ("__name__",):
+            value = _usual_name(value)
         return self._named(kind, chain, id(owner), value)
 
     def _setting(self, owner: Any, name: str) -> Any:
@@ -315,6 +351,11 @@ class Walk(Encoder):
             raise unkeyable(f"importing {relative} raised {error!r}", statement.module) from error
 
 
+def _usual_name(module: object) -> object:
+    """A worker that `multiprocessing` spawns has another name for the script."""
+    return "__main__" if module == "__mp_main__" else module
+
+
 def _namespace_of(cls: type) -> dict[str, Any]:
     return getattr(sys.modules.get(cls.__module__), "__dict__", {})
 
@@ -337,7 +378,7 @@ def _may_have_been_set(library: object, attributes: Chain) -> bool:
         return False
     if type(value) is FunctionType and not origin_of(value.__globals__).is_library:
         return True
-    return not callable(value) or getattr(value, "__name__", None) != last
+    return not callable(value) or getattr(value, "__name__", None) != last or bool(patches(value))
 
 
 def _is_set_by_programs(value: object) -> bool:

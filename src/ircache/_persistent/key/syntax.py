@@ -1,0 +1,54 @@
+"""A function's source, which many DSLs compile in place of its bytecode.
+
+Bytecode leaves out dead branches and the annotations of local variables, as in `x: i32 = 0`. And
+`inspect.getsource` reads the file as it is now, which may not be what was imported.
+"""
+
+import ast
+import hashlib
+import inspect
+import linecache
+import tokenize
+import weakref
+from types import CodeType, FunctionType
+from typing import NamedTuple
+
+
+class Syntax(NamedTuple):
+    """A function's body, without its comments, layout or line numbers."""
+
+    digest: bytes
+    local_annotations: tuple[str, ...]
+
+
+_known: weakref.WeakKeyDictionary[CodeType, tuple[list[str], Syntax | None]]
+_known = weakref.WeakKeyDictionary()
+
+
+def syntax_of(function: FunctionType) -> Syntax | None:
+    """What `inspect.getsource` would find now. None for a lambda, or if there is no source."""
+    code = function.__code__
+    if not code.co_name.isidentifier():
+        return None
+    linecache.checkcache(code.co_filename)
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    known = _known.get(code)
+    if known is None or known[0] is not lines:
+        known = _known[code] = lines, _parse(lines[code.co_firstlineno - 1 :])
+    return known[1]
+
+
+def _parse(lines: list[str]) -> Syntax | None:
+    try:
+        text = "".join(inspect.getblock(lines))
+        # Dedenting a method would also change the strings in it.
+        tree = ast.parse(f"if True:\n{text}" if text[:1].isspace() else text)
+    except (SyntaxError, ValueError, tokenize.TokenError):
+        return None
+    nodes = list(ast.walk(tree))
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            digest = hashlib.sha256(ascii([*map(ast.dump, node.body)]).encode()).digest()
+            annotated = (each for each in nodes if isinstance(each, ast.AnnAssign))
+            return Syntax(digest, tuple(ast.unparse(each.annotation) for each in annotated))
+    return None
