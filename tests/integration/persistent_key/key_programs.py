@@ -319,6 +319,13 @@ def build():
 # file: site-packages/shapes.py
 def width(): return 0
 def area(): return 2 * width()""",
+    "a library's class with a false qualified name": """
+from arrays import Array
+@cache
+def build(): return isinstance(<1|Array()>, Array)
+# file: site-packages/arrays.py
+class Array: handle = object()
+Array.__qualname__ = 'native.Array'""",
     "what is registered with a library's dispatcher": """
 from lowering import lower
 lower.register(int, lambda op: <1|2>)

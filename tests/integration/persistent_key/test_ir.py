@@ -45,6 +45,19 @@ def test_an_operation_inside_an_argument_is_never_read(module):
         assert persistent_cache_ir(lambda ops: len(ops))([op]) == 1
 
 
+def test_code_that_may_follow_an_operand_out_of_its_operation_is_a_bypass():
+    fold = persistent_cache_ir(lambda op: [str(value.owner) for value in op.operands])
+    arity = persistent_cache_ir(lambda op: len(op.operands))
+    with pytest.warns(RuntimeWarning, match="operands from outside"):
+        for value in (1, 2):
+            text = TEXT % (value, "a") + '\n%1 = arith.addi %0, %0 : i32 loc("a":2:1)'
+            module = ir.Module.parse(text, new_context())
+            first, second = module.body.operations
+            assert f"constant {value}" in fold(second)[0]
+            assert (fold(first), arity(second)) == ([], 2)
+    assert (counts(fold), counts(arity)) == ((0, 2, 2), (1, 1, 0))
+
+
 def test_the_binding_and_the_cpu_are_parts(module):
     with_cpu, without = (
         KeyMaker(len, host=host).key({"m": module}).parts for host in (True, False)

@@ -144,6 +144,9 @@ def own_name(obj: Any) -> tuple[str, str] | None:
         module = getattr(obj, "__module__", None) or type(obj).__module__
         name = getattr(obj, "__qualname__", None) or obj.__name__
         found: Any = sys.modules[module]
+        # `jax.Array` has a qualified name that leads nowhere.
+        if vars(found).get(last := name.rpartition(".")[2]) is obj:
+            return module, last
         for part in name.split("."):
             found = inspect.getattr_static(found, part)
     except Exception:

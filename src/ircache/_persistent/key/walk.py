@@ -15,11 +15,11 @@ from typing import Any
 
 from ..._base import defines, state_of
 from ..._keys import ir_digest
-from ..._mlir import HandleClass, Role, classify, problem_with
+from ..._mlir import Handle, HandleClass, Role, classify, problem_with, values_of
 from . import definitions
 from .bytecode import Chain, Import, Summary, summarize
 from .definitions import MISSING, added_attributes, class_constant
-from .errors import InvalidArgument, Opaque
+from .errors import InvalidArgument, Opaque, Unkeyable
 from .origins import (
     OURS,
     STANDARD,
@@ -57,6 +57,8 @@ class Walk(Encoder):
         self._locations = locations
         self._function_called = function
         self._counts_modules = False
+        self._operations: list[tuple[Any, Handle]] = []
+        self._names: set[str] = set()
         self._modules: dict[str, object] = {}
         self._root = definitions.innermost(function)
         self._home: dict[str, Any] = getattr(self._root, "__globals__", {})
@@ -75,10 +77,21 @@ class Walk(Encoder):
             # A function that is an argument may be compiled under its module's name.
             self._counts_modules |= type(value) is FunctionType and id(value) in self._arguments
         parts = self._list.digests(self.encode)
-        if not self._counts_modules:  # A helper can then move to another module.
-            return parts
+        self._require_closed_operations()
+        if not (self._counts_modules or "__module__" in self._names):
+            return parts  # A helper can then move to another module.
         self._list.add("__module__", "the modules of definitions", sorted(self._modules.items()))
         return self._list.digests(self.encode)
+
+    def _require_closed_operations(self) -> None:
+        """Of an operand from outside an operation, the key has only the type."""
+        ways_out = sorted(self._names & {"owner", "uses"})
+        if ways_out and any(values_of(ir, op).captures for ir, op in self._operations):
+            raise Unkeyable(
+                f"an operation has operands from outside itself, and the code reads "
+                f".{ways_out[0]}, which can lead to IR that is not in the key. Pass the operation "
+                f"that holds both, or say what identifies the call with key=."
+            )
 
     def is_library(self, cls: type) -> bool:
         return self._is_library(origin_by_name(cls.__module__), cls.__module__)
@@ -163,6 +176,8 @@ class Walk(Encoder):
             if is_argument and handle.role is not Role.UNIQUED and problem_with(obj):
                 raise InvalidArgument(str(error)) from None
             raise
+        if handle.role is Role.OPERATION:
+            self._operations.append((ir, obj.operation))
         if digest:
             is_subclass = handle.role is Role.UNIQUED and cls.__dictoffset__
             return "ir", ir.__name__, digest, (cls, state_of(obj)) if is_subclass else None
@@ -250,7 +265,7 @@ class Walk(Encoder):
                 f"what it does not name",
                 dynamic[0],
             )
-        self._counts_modules |= "__module__" in code.names
+        self._names |= code.names
         parts += self._globals(code, namespace)
         if function is not self._function_called:  # That one is run, and never read.
             parts += self._source(function, cells)
