@@ -100,3 +100,20 @@ def test_a_destructor_may_wait_for_a_thread_that_calls_a_cache(policy):
         print(stuck, cached.cache_stats().calls)
     """
     assert script(source) == f"[] {4 * 79}"
+
+
+@pytest.mark.parametrize("env", [{}, {"IRCACHE_DISABLE": "1"}], ids=str)
+def test_a_pass_inside_the_with_block_of_an_erased_function(env):
+    source = """
+        import ircache
+        from support import *
+        with building() as module:
+            other, kernel = ir.Module.create(), region()
+            with ir.InsertionPoint(kernel), ir.InsertionPoint(region()):
+                kernel.owner.operation.erase()
+                run_passes(other, "cse")
+                with ir.InsertionPoint(module.body):
+                    ircache.lru_cache_ir(constant)(1), use().erase()
+            print(len(module.body.operations))
+    """
+    assert script(source, env=env) == "1"

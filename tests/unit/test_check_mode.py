@@ -1,6 +1,7 @@
 """Check mode, on in-memory caches and `outline`."""
 
 import dataclasses
+import functools
 import sys
 
 import numpy as np
@@ -188,9 +189,94 @@ def test_a_builder_is_left_no_erased_op(module):
     assert len(ops(module, "arith.constant")) == 1
 
 
+def log(value):
+    state.x.append(value)
+
+
+@pytest.mark.parametrize("earlier", [0, 2000])
+def test_a_global_list_is_left_no_erased_op(module, earlier):
+    state.x = [None] * earlier
+    cached = lru_cache_ir(lambda: state.x.append(constant(1)))
+    with checking():
+        cached(), cached()
+    assert len(state.x) == earlier + 1 and len(ops(module, "arith.constant")) == 1
+    del state.x
+
+
+def test_a_symbol_that_the_program_keeps_is_not_defined_twice(module):
+    state.x = []
+    cached = lru_cache_ir(scope="module")(lambda: log(declare("puts")))
+    with checking():
+        cached(), cached()
+    assert len(ops(module, "func.func")) == 1
+    del state.x
+
+
+def test_a_body_that_edits_is_not_run_again(module):
+    @lru_cache_ir(scope="module", name="parses")
+    def parses():
+        module.body.append(ir.Operation.parse("module @library {}"))
+
+    with checking():
+        parses(), parses(), parses()
+    assert len(module.body.operations) == 1 and "passed over 2 hits" in str(ircache.report())
+
+
+def test_an_op_that_uses_the_result_is_compared(module):
+    @lru_cache_ir
+    def filled():
+        use(constant(state.x), buffer := constant(0))
+        return buffer
+
+    state.x = 1
+    with checking():
+        use(constant(9), filled())
+        filled()
+        state.x = 2
+        with pytest.raises(CacheMismatch, match="is now 2 : i32, and was 1"):
+            filled()
+
+
+def test_a_cached_object_may_have_been_given_a_dead_value():
+    source = """
+        import ircache
+        from support import *
+        with building() as module, ircache.checking():
+            zero = ircache.lru_cache_ir(lambda: Scalar(constant(0)))
+            variable, trial = zero(), ir.Module.create()
+            with ir.InsertionPoint(trial.body):
+                variable.value = [constant(n) for n in range(50)][25]
+            del trial
+            try:
+                zero()
+            except ircache.CacheMismatch as error:
+                print(error)
+    """
+    assert "holds IR that is not in the module" in script(source)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: type("Vector", (), {"width": n}),
+        lambda n: functools.partial(max, n),
+        lambda n: lambda x=n: x,
+        lambda n: np.array([constant(n)], dtype=object),
+        lambda n: (ir.Attribute.parse("distinct[0]<unit>"), n),
+    ],
+)
+def test_objects_that_each_run_makes_anew(module, make):
+    cached, state.x = lru_cache_ir(lambda: make(state.x)), 1
+    with checking():
+        assert cached() is cached()
+        state.x = 2
+        with pytest.raises(CacheMismatch):
+            cached()
+
+
 def test_an_op_that_the_program_keeps_is_not_erased(module):
     state.x = []
-    cached = lru_cache_ir(lambda: state.x.append(constant(1)))
+    cached = lru_cache_ir(lambda: log(constant(1)))
     with checking():
         cached(), cached()
     assert list(map(value_of, state.x)) == [1, 1] and len(ops(module, "arith.constant")) == 2

@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 
+import numpy as np
 import pytest
 from support import (
     Thing,
@@ -132,7 +133,9 @@ def test_a_symbols_name_outlasts_the_building_of_another_function(module):
         tag(op := use())
         tag(op, number=1)
         assert size(helper) == 1
-        symbol = ir.SymbolTable(module.operation)["helper"]
+        symbol = next(
+            op for op in ops(module, "func.func") if "helper" in str(op.attributes["sym_name"])
+        )
         symbol.attributes["sym_visibility"] = ir.StringAttr.get("nested")
         assert size(helper) == 0
 
@@ -201,3 +204,66 @@ def test_scopes_that_are_too_short_are_named(module):
     (row,) = [row for row in ircache.report().to_dict()["caches"] if row["name"] == "short"]
     assert "too short" in row["advice"][0] and "ip=" in row["advice"][0]
     assert row["overhead_seconds"] >= 0 >= row["saved_seconds"]
+
+
+def thing(**attributes):
+    made = Thing()
+    vars(made).update(attributes)
+    return made
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda value: thing(value=value, dtype=thing(kind=thing(name="uint"))),
+        lambda value: thing(value=value, dtype=np.dtype("i4")),
+        lambda value: thing(value=value, block=ir.InsertionPoint.current.block),
+        lambda value: value.owner.operation.results,
+    ],
+)
+def test_a_result_with_more_than_values_ends_only_with_its_own_op(module, wrap):
+    cached = lru_cache_ir(lambda: wrap(constant(1)))
+    cached(), tag(use())
+    assert size(cached) == 1
+    tag(ops(module, "arith.constant")[0])
+    assert size(cached) == 0
+
+
+@pytest.mark.parametrize("wrap", [lambda v: thing(value=v), lambda v: thing(all=[thing(value=v)])])
+def test_tagging_the_op_inside_an_argument_ends_the_entry(module, wrap):
+    wire, cached = constant(0), lru_cache_ir(lambda signal: constant(1))
+    cached(wrap(wire))
+    tag(wire.owner)
+    assert size(cached) == 0
+
+
+def test_an_edit_of_another_module_reaches_inside_an_argument(module):
+    library, cached = ir.Module.parse("module { module @a {} }"), lru_cache_ir(lambda symbol: 0)
+    cached(thing(op=library.body.operations[0]))
+    ir.SymbolTable.set_symbol_name(library.body.operations[0], "b")
+    assert size(cached) == 0
+
+
+def test_a_builder_that_holds_its_function_and_its_newest_op_still_hits(module):
+    cached = lru_cache_ir(lambda builder: constant(1))
+    with function("f"):
+        builder = thing(function=ir.InsertionPoint.current.block.owner)
+        for _ in range(10):
+            builder.last = use(cached(builder))
+            tag(builder.last)
+    assert counts(cached) == (9, 1, 0)
+
+
+def test_a_cached_module_ends_with_its_edit(module):
+    library = lru_cache_ir(lambda: ir.Module.parse("module { module @a {} }"))
+    edited = library()
+    edited.body.operations[0].erase()
+    assert len(library().body.operations) == 1
+
+
+def test_tagging_a_symbol_does_not_define_it_again(module):
+    declared = lru_cache_ir(scope="module")(declare)
+    is_tagged = lru_cache_ir(scope="module")(lambda op: "test.name" in op.attributes)
+    assert not is_tagged(declared("puts"))
+    tag(declared("puts"))
+    assert is_tagged(declared("puts")) and len(ops(module, "func.func")) == 1

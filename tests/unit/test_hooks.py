@@ -10,6 +10,7 @@ from support import (
     ROOT,
     constant,
     counts,
+    declare,
     function,
     i32,
     import_extensions,
@@ -74,7 +75,8 @@ def test_reading_and_adding_ir_ends_no_entry(module, capfd):
     op.get_asm()
     value.owner.clone()
     ir.Module.parse("module {}")
-    ir.SymbolTable.get_symbol_name(ir.SymbolTable(module.operation)["f"])
+    ir.SymbolTable(module.operation)
+    ir.SymbolTable.get_symbol_name(declare("g"))
     module.operation.verify()
     module.dump()
     value.dump()

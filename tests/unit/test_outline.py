@@ -72,7 +72,7 @@ def test_one_function_and_a_call_each_time(module, x):
     use(square(square(square(x))))
     assert len(callees(module)) == len(ops(module, "arith.muli")) == 1
     assert len(ops(module, "func.call")) == 3 and counts(square) == (2, 1, 0)
-    assert "func.func private" in str(ops(module, "func.func")[-1])
+    assert str(ops(module, "func.func")[-1].attributes["sym_visibility"]) == '"private"'
     assert square in ircache.caches() and square.cache_explain(x).outcome == "hit"
     assert square.cache_stats().name in [
         row["name"] for row in ircache.report().to_dict()["caches"]
@@ -415,6 +415,8 @@ class LLVMOps:
 
 
 def test_a_dialect_of_ones_own(module, x):
+    if not module.context.is_registered_operation("func.func"):
+        pytest.skip("The verifier finds no symbol from inside an unregistered function.")
     helper = outline(ops=LLVMOps())(scaled)
     use(helper(helper(x, 2), 2))
     assert len(callees(module, "llvm.func")) == 1 and len(ops(module, "llvm.call")) == 2

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 
 import pytest
 from support import Thing, add, constant, counts, function, i32, ir, mul, ops, use
@@ -117,3 +118,32 @@ def test_key_stands_in_for_all_but_the_types(module, x):
     scale = outline(key=lambda x, by, note: by)(lambda x, by, note: mul(x, x))
     scale(x, 2, "a"), scale(x, 2, "b"), scale(x, 3, "a"), scale(emit("test.op", "i64"), 2, "a")
     assert counts(scale) == (1, 3, 0) and len(ops(module, "func.func")) == 3
+
+
+def through_a_copy(target):
+    holder = stack_slot()
+    emit("affine.store", None, stack_slot(), holder)
+    emit("memref.copy", None, holder, target)
+
+
+@pytest.mark.parametrize(
+    "body", [through_a_copy, lambda x: emit("bufferization.to_tensor", "tensor<i32>", stack_slot())]
+)
+def test_stack_memory_does_not_leave_by_a_copy_or_as_a_tensor(x, body):
+    with pytest.raises(ValueError, match="lets the memory of its own"):
+        outline(body)(x)
+
+
+def test_what_is_loaded_from_stack_memory_may_leave(x):
+    assert (
+        str(outline(lambda: emit("test.load", "tuple<i32>", stack_slot()))().type) == "tuple<i32>"
+    )
+
+
+@pytest.mark.parametrize("uses_its_argument", [True, False])
+def test_a_body_may_not_build_at_its_callers_insertion_point(module, x, uses_its_argument):
+    caller = ir.InsertionPoint.current
+    with pytest.raises(ValueError, match="built outside its body"):
+        outline(lambda x: [use(*[x][:uses_its_argument], ip=caller)].clear())(x)
+    gc.collect()
+    assert len(ops(module, "func.func")) == 1 and "UNKNOWN" not in str(module)

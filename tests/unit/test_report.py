@@ -1,6 +1,7 @@
 """The report: its table, its advice and its estimate of the time saved."""
 
 import json
+import time
 
 import pytest
 from support import building, constant, script
@@ -77,3 +78,11 @@ def test_a_scope_that_closes_is_no_warning():
     assert row_of("closes")["evictions"] == {"scope_closed": 1}
     assert not any("scope" in text for text in row_of("closes")["advice"])
     assert "scope_closed" not in str(ircache.report())
+
+
+def test_a_hit_avoids_the_time_of_its_own_entry():
+    nap = ircache.lru_cache_ir(name="naps")(time.sleep)
+    nap(0.05), nap(0.06), [nap(0) for _ in range(1000)], nap(0.06)
+    (row,) = [row for row in ircache.report().to_dict()["caches"] if row["name"] == "naps"]
+    quick = row["body_seconds"] - 0.11  # The run of `nap(0)` took no longer than this.
+    assert 0.06 <= row["saved_seconds"] + row["overhead_seconds"] <= 0.06 + 1000 * quick

@@ -283,3 +283,46 @@ def scaled(settings):
 def test_a_depends_on_that_fails_is_a_bypass():
     cached = lru_cache_ir(depends_on=lambda: 1 / 0)(abs)
     assert cached(-1) == 1 and "depends_on raised ZeroDivisionError" in str(cached.cache_explain(1))
+
+
+@pytest.mark.parametrize("wrap", [lambda value: (value,), Tensor])
+def test_a_value_that_was_only_found_is_not_served_in_another_function(module, wrap):
+    builder, cached = Thing(), lru_cache_ir(lambda builder: wrap(builder.parameter))
+    with function("f", i32()) as (builder.parameter,):
+        assert cached(builder) is cached(builder)
+    cached(builder)
+    assert cached.cache_stats().bypasses == {"built_elsewhere": 1}
+
+
+def test_a_change_that_only_equality_reads_is_a_miss():
+    class Layout(Spec):
+        def __hash__(self):
+            return 0
+
+    layout, width = Layout(16), lru_cache_ir(lambda layout: layout.x)
+    width(layout)
+    layout.x = 32
+    assert width(Layout(32)) == width(layout) == 32 and width(Layout(16)) == 16
+
+
+def test_filling_a_cached_property_is_no_change(module):
+    @dataclasses.dataclass
+    class Shape:
+        dims: tuple
+        rank = functools.cached_property(lambda self: len(self.dims))
+
+    class Vector(ir.Value):
+        rank = functools.cached_property(lambda self: 1)
+
+    rank, value = lru_cache_ir(lambda x: x.rank), constant(1)
+    assert [(rank(Shape((4, 8))), rank(Vector(value))) for _ in range(3)] == [(2, 1)] * 3
+    assert counts(rank) == (4, 2, 0)
+
+
+@pytest.mark.parametrize(("emit", "most"), [(use, 32), (lambda: constant(1), 256)])
+def test_an_objects_list_of_ir_has_a_smaller_budget(module, emit, most):
+    cached, listed = lru_cache_ir(lambda x: 0), [emit() for _ in range(most)]
+    cached(Tensor(listed)), cached(Tensor(listed))
+    listed.append(emit())
+    cached(Tensor(listed)), cached(listed)
+    assert counts(cached) == (1, 2, 1)

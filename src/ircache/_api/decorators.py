@@ -99,7 +99,8 @@ def lru_cache_ir(
         ir: A binding's `ir` module. By default it is the one whose `with` block is innermost.
         key: Called with the call's arguments. Its result is keyed in place of them.
         ignore: The names of parameters to leave out of the key.
-        depends_on: Called with no arguments at each call. Its result joins the key.
+        depends_on: Called with no arguments at each call. Its result joins the key, so return
+            the values that the body reads, and not a plain object that holds them.
         hasher: A hasher's name, or a function from bytes to bytes, that digests long text in keys.
         name: The cache's name in reports and metrics. By default it is `module.qualname`.
         on_evict: Called with an `EvictionEvent` for each entry that leaves.

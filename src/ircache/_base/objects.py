@@ -68,6 +68,15 @@ def items_of(obj: Any) -> Iterable[Any]:
     return ()
 
 
+def last_item(container: Any) -> Any:
+    """The last item or value of a container that is not empty."""
+    if issubclass(type(container), list):
+        return list.__getitem__(container, -1)
+    if issubclass(type(container), dict):
+        return next(reversed(dict.values(container)))
+    return tuple(items_of(container))[-1]
+
+
 def length_of(obj: Any) -> int:
     """How many items a container has, or 0. It takes the same time at any length."""
     for base in (*_COLLECTIONS, dict):

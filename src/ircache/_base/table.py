@@ -15,18 +15,24 @@ from .lock import guard
 class Counters:
     """The counts that the accelerator adds to."""
 
-    __slots__ = ("body_seconds", "hits", "misses", "overhead_seconds", "size_evictions", "slowest")
+    __slots__ = (
+        *("hits", "misses", "size_evictions", "body_seconds", "overhead_seconds"),
+        *("avoided_seconds", "first_seconds", "first_hits"),
+    )
 
     def __init__(self) -> None:
         self.hits = self.misses = self.size_evictions = 0
         self.body_seconds = self.overhead_seconds = 0.0
-        self.slowest = 0.0  # The seconds of the body's slowest run.
+        # The body's first run often pays for imports, so the hits on its entry are counted apart.
+        self.first_seconds, self.first_hits = 0.0, 0
+        # The time that the entries of all other hits took to make.
+        self.avoided_seconds = 0.0
 
 
 class Entry:
     """A key's tokens and objects, and its result. Entries compare by identity."""
 
-    __slots__ = ("born", "hits", "objects", "origin", "result", "serial", "tokens")
+    __slots__ = ("born", "hits", "objects", "origin", "result", "seconds", "serial", "tokens")
 
     def __init__(
         self, tokens: tuple[Any, ...], objects: tuple[Any, ...], result: Any, origin: Origin
@@ -37,6 +43,7 @@ class Entry:
         self.origin = origin
         self.hits = self.serial = 0
         self.born = time.perf_counter()
+        self.seconds = 0.0  # The body took this long to make the result.
 
 
 class Table:

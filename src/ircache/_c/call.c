@@ -103,13 +103,22 @@ typedef struct {
     bool can_change, holds_ir;
 } Miss;
 
+static inline void count_hit(Counters *counters, const Entry *entry) {
+    counters->hits++;
+    if (entry->seconds == counters->first_seconds) {
+        counters->first_hits++;
+    } else {
+        counters->avoided_seconds += entry->seconds;
+    }
+}
+
 static int use_entry(Callable *self, Key *key, Entry *entry, PyObject **result) {
     Py_INCREF(entry);
     int status = key_has_objects_of(key, entry);
     if (status == YES && !entry->table) status = NO; /* It left during the comparison. */
     if (status == YES) {
         table_use(entry->table, entry);
-        self->counters->hits++;
+        count_hit(self->counters, entry);
         *result = Py_NewRef(entry->result);
     }
     Py_DECREF(entry);
@@ -196,8 +205,8 @@ static PyObject *run_miss(Callable *self, Call call, Miss *miss, PyObject *visit
         result = PyObject_Vectorcall(self->function, call.args, call.nargsf, call.kwnames);
         entry->born = now();
         entry->result = Py_XNewRef(result);
-        self->counters->body_seconds += *excluded = entry->born - start;
-        self->counters->slowest = Py_MAX(self->counters->slowest, *excluded);
+        self->counters->body_seconds += *excluded = entry->seconds = entry->born - start;
+        if (!self->counters->first_seconds) self->counters->first_seconds = entry->seconds;
         while (PyList_GET_SIZE(visited) > depth) Py_DECREF(list_take(visited, depth));
     }
     int status = result ? keep(self, call, miss, visits) : ERROR;

@@ -50,8 +50,8 @@ PyObject *list_take(PyObject *list, Py_ssize_t index);
 
 typedef struct {
     PyObject_HEAD
-    Py_ssize_t hits, misses, size_evictions;
-    double body_seconds, overhead_seconds, slowest;
+    Py_ssize_t hits, misses, size_evictions, first_hits;
+    double body_seconds, overhead_seconds, avoided_seconds, first_seconds;
 } Counters;
 
 typedef struct Entry {
@@ -61,7 +61,7 @@ typedef struct Entry {
     int origin_offset;
     Py_uhash_t hash;
     Py_ssize_t hits, serial;
-    double born;
+    double born, seconds;
     struct Table *table; /* Outside a table it is NULL, and the links mean nothing. */
     struct Entry *chain, *older, *newer;
     Py_ssize_t token_items;

@@ -24,7 +24,9 @@ PyTypeObject CountersType = {
         {"size_evictions", T_PYSSIZET, offsetof(Counters, size_evictions)},
         {"body_seconds", T_DOUBLE, offsetof(Counters, body_seconds)},
         {"overhead_seconds", T_DOUBLE, offsetof(Counters, overhead_seconds)},
-        {"slowest", T_DOUBLE, offsetof(Counters, slowest)},
+        {"avoided_seconds", T_DOUBLE, offsetof(Counters, avoided_seconds)},
+        {"first_seconds", T_DOUBLE, offsetof(Counters, first_seconds)},
+        {"first_hits", T_PYSSIZET, offsetof(Counters, first_hits)},
         {NULL},
     },
 };
@@ -133,6 +135,7 @@ PyTypeObject EntryType = {
     .tp_members = (PyMemberDef[]){
         {"result", T_OBJECT_EX, offsetof(Entry, result), READONLY},
         {"born", T_DOUBLE, offsetof(Entry, born), READONLY},
+        {"seconds", T_DOUBLE, offsetof(Entry, seconds)},
         {"hits", T_PYSSIZET, offsetof(Entry, hits)},
         {NULL},
     },

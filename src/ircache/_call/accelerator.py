@@ -76,6 +76,7 @@ def _plan_for(cls: type) -> "_speedups.Plan":
     # The accelerator reads attributes only from a plain `__dict__`.
     needs_attributes = has_own_equality or rule.kind is _keys.Kind.WRAPPER
     is_for_python = needs_attributes and (rule.is_container or not rule.has_plain_dict)
+    is_for_python |= bool(rule.lazy_names) and (rule.is_mutable or rule.kind is _keys.Kind.WRAPPER)
     return _speedups.Plan(
         kind=_keys.Kind.UNKEYABLE if is_for_python else rule.kind,
         role=rule.role or 0,

@@ -68,8 +68,11 @@ class Admission:
             return Bypass(BypassReason.TOO_LARGE, f"the result {error}")
         if bypass or not (handles and isinstance(scope, InsertionPointScope)):
             return bypass
-        self.holds_foreign_ir |= handles[0] is not result and HERE not in visits
-        return check_placement(result, handles, visits, scope.ip)
+        # Placement vouches neither for what a body has only found, nor for a Module or a block.
+        was_found = handles[0] is not result and HERE not in visits
+        has_parts = any(rule_for(type(handle)).role is Role.IR_PART for handle in handles)
+        self.holds_foreign_ir |= was_found or has_parts
+        return check_placement(result, handles, self._key, visits, scope.ip)
 
     def owners_of_ir(self) -> list[object]:
         """The arguments, such as a builder, through which the entry could keep IR alive."""

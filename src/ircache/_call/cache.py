@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._base import Entry, epoch, local, origin
 from .._keys import Arguments, Key, Keyer, Split, Unkeyable, describe, forget_unused
-from .._mlir import Handle, Visits, visit, was_edited
+from .._mlir import RESHAPED, Handle, Visits, visit, was_edited
 from .._observe import (
     Bypass,
     BypassReason,
@@ -16,7 +16,6 @@ from .._observe import (
     EntryInfo,
     EvictionCause,
     Explanation,
-    Outcome,
     listeners,
     publish_call,
 )
@@ -27,7 +26,7 @@ from .admission import Admission
 from .base import Args, BaseCache, Kwargs, Options
 from .check import is_checking
 from .explain import explain_bypass, explain_in
-from .rerun import check_hit, note_stored
+from .rerun import IR_SCOPES, check_hit, note_stored
 
 # The result of `depends_on` is keyed as a further keyword, under a name that no parameter has.
 DEPENDS_ON = "depends_on()"
@@ -123,7 +122,7 @@ class Cache(BaseCache):
         found = where.store.get(key)
         if found is None:
             return self._miss(where, key, call)
-        self.count("hit", key)
+        self.count_hit(found[0], key)
         thread = local.thread
         if call.split.ip is not None and thread.visited:
             visit(call.split.ip)  # The result is there, although nothing is built.
@@ -189,7 +188,7 @@ class Cache(BaseCache):
             bypass = self._keep(where, key, call, result, visits)
             return result
         finally:
-            self.count(bypass or "miss", key)
+            self.count_miss(bypass, key)
 
     def _keep(
         self, where: CallScope, key: Key, call: Call, result: Any, visits: Visits
@@ -213,15 +212,24 @@ class Cache(BaseCache):
         where.store.table.may_hold_foreign_ir |= admission.holds_foreign_ir
         note_stored(where.store, key)
         arguments = (*call.split.args, *call.split.kwargs.values())
-        return where.store.put(key, result, origin(), arguments, admission.owners_of_ir())
+        # Check mode cannot take an edit back, so it does not run a body whose entry has no origin.
+        made_at = None if RESHAPED in visits and where.scope.kind in IR_SCOPES else origin()
+        owners = admission.owners_of_ir()
+        return where.store.put(key, result, made_at, call.body_seconds, arguments, owners)
 
-    def count(self, outcome: Outcome | Bypass, key: Key) -> None:
-        if isinstance(outcome, Bypass):
-            self.metrics.count_bypass(outcome)
-            return
-        self.metrics.count_calls(outcome == "hit", outcome == "miss")
+    def count_hit(self, entry: Entry, key: Key) -> None:
+        self.metrics.count_hit(entry)
         if listeners:
-            publish_call(CallEvent(self.metrics.name, outcome, describe(key.tokens, key.objects)))
+            publish_call(CallEvent(self.metrics.name, "hit", describe(key.tokens, key.objects)))
+
+    def count_miss(self, bypass: Bypass | None, key: Key) -> None:
+        """A miss whose result was refused counts as a bypass."""
+        if bypass:
+            self.metrics.count_bypass(bypass)
+            return
+        self.metrics.count_calls(0, 1)
+        if listeners:
+            publish_call(CallEvent(self.metrics.name, "miss", describe(key.tokens, key.objects)))
 
     def stable_scope(self) -> tuple[CallScope, object, Handle, bool, bool] | None:
         """For the accelerator: where this thread's calls go, if that holds until the next epoch.
@@ -251,9 +259,10 @@ class Cache(BaseCache):
         key = Key(entry.tokens, entry.objects, can_change=True)
         try:
             call = Call(args, kwargs, self.arguments.split(args, kwargs))
+            call.body_seconds = entry.seconds
             bypass = self._keep(where, key, call, entry.result, visits)
         finally:
-            self.count(bypass or "miss", key)
+            self.count_miss(bypass, key)
             self.metrics.count_seconds(0.0, perf_counter() - start)
 
     def explain(self, args: Args, kwargs: Kwargs) -> Explanation:

@@ -1,6 +1,7 @@
 """Comparing a cached result with a new one. Plain data is compared as keys are."""
 
 import enum
+import functools
 from collections import deque
 from collections.abc import Iterable
 from types import FunctionType, MethodType, ModuleType
@@ -8,7 +9,7 @@ from typing import Any
 
 from .._base import items_of, length_of, state_of
 from .._keys import MAX_PARTS, Key, Keyer, Kind, Rule, Unkeyable, describe, fingerprint, rule_for
-from .._mlir import Difference, IRComparison, Role, is_value_list
+from .._mlir import Difference, IRComparison, Role, is_value_list, without_ids
 
 _keyer = Keyer(typed=True, hasher=None)
 
@@ -34,6 +35,8 @@ def _compare(path: str, old: Any, new: Any, ir: IRComparison | None) -> Iterable
         raise Difference(f"{path} is now a {rule.name}, and was a {old_rule.name}")
     if rule.role is Role.LOCATION:
         return ()  # A reused op keeps its first location, and so does a reused Location.
+    if rule.role is Role.UNIQUED and old != new and _is_made_anew(old, new):
+        return ()
     if rule.is_ir:
         return _compare_ir(path, old, new, rule, ir)
     if rule.kind in (Kind.TUPLE, Kind.PARTS) and not rule.untyped_tag:
@@ -49,6 +52,11 @@ def _compare(path: str, old: Any, new: Any, ir: IRComparison | None) -> Iterable
             raise Difference(f"{path} is now {now}, and was {before}")
         return ()
     return _parts(path, old, new, rule)
+
+
+def _is_made_anew(old: object, new: object) -> bool:
+    """Whether two attributes or types differ only in ids that each run makes for itself."""
+    return without_ids(str(old)) == without_ids(str(new))
 
 
 def _compare_ir(
@@ -72,13 +80,21 @@ def _compare_ir(
 def _parts(path: str, old: Any, new: Any, rule: Rule) -> Iterable[_Pair]:
     """Each run of a body makes new objects, so those that have only an identity are opened."""
     if isinstance(new, type):
-        return [(f"the name of {path}", old.__qualname__, new.__qualname__)]
+        before, after = ({k: v for k, v in vars(c).items() if k[0] != "_"} for c in (old, new))
+        return [(f"the name of {path}", old.__qualname__, new.__qualname__), (path, before, after)]
+    if type(new) is functools.partial:
+        return _zipped(
+            path, (old.func, old.args, old.keywords), (new.func, new.args, new.keywords), False
+        )
     if type(new) is MethodType:
         return _zipped(path, (old.__func__, old.__self__), (new.__func__, new.__self__), False)
     if type(new) is FunctionType:
         if old.__code__ is not new.__code__:
             raise Difference(f"{path} is now {new.__qualname__}, and was {old.__qualname__}")
-        return [(f"the closure of {path}", old.__closure__, new.__closure__)]
+        return [
+            (f"the closure of {path}", old.__closure__, new.__closure__),
+            (f"the defaults of {path}", old.__defaults__, new.__defaults__),
+        ]
     if rule.is_container and max(length_of(old), length_of(new)) < MAX_PARTS:
         if not issubclass(type(new), set | frozenset):
             items = _zipped(path, tuple(items_of(old)), tuple(items_of(new)), False)
@@ -88,6 +104,8 @@ def _parts(path: str, old: Any, new: Any, rule: Rule) -> Iterable[_Pair]:
         buffers = [(view.shape, view.tobytes()) for view in (memoryview(old), memoryview(new))]
     except (TypeError, ValueError):
         return _attributes(path, old, new)
+    if memoryview(new).format == "O":  # The bytes of an array of objects are their addresses.
+        return [(path, old.tolist(), new.tolist())]
     return [(f"the data of {path}", buffers[0], buffers[1])]
 
 

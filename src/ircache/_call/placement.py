@@ -6,7 +6,7 @@ scope's insertion point, and nowhere else, is taken to return what it built.
 
 from typing import Any
 
-from .._keys import rule_for
+from .._keys import Key, rule_for
 from .._mlir import (
     ANYWHERE,
     HERE,
@@ -19,6 +19,7 @@ from .._mlir import (
     built_in,
     enclosing_blocks,
     handle_address,
+    visible_at,
 )
 from .._observe import Bypass, BypassReason
 
@@ -47,17 +48,19 @@ def _other_visits(visits: Visits, ip: Handle) -> list[Visit]:
     return found
 
 
-def check_placement(result: Any, handles: list[Any], visits: Visits, ip: Handle) -> Bypass | None:
+def check_placement(
+    result: Any, handles: list[Any], key: Key, visits: Visits, ip: Handle
+) -> Bypass | None:
     """`handles` are those in `result`. Only `result` itself may be asked where it is."""
     binding = rule_for(type(ip)).binding
     assert binding
     handles = [handle for handle in handles if not isinstance(handle, binding.ir.Module)]
     is_alive = bool(handles) and handles[0] is result
-    if not handles or not (
-        may_have_built_elsewhere(visits, ip)
-        or (is_alive and HERE not in visits and id(ip) not in visits)
-    ):
+    is_only_here = not may_have_built_elsewhere(visits, ip)
+    if not handles or (is_only_here and (HERE in visits or id(ip) in visits)):
         return None
+    if is_only_here and not is_alive:
+        return _check_older(binding, handles, key, ip)
     try:
         allowed = {hash(block) for block in enclosing_blocks(binding, ip)}
         if is_alive and (block := block_of(binding, result)) is not None:
@@ -68,6 +71,15 @@ def check_placement(result: Any, handles: list[Any], visits: Visits, ip: Handle)
     except RuntimeError:  # The binding has disowned an insertion point.
         return _UNKNOWN
     return _UNKNOWN if ANYWHERE in visits else _search(binding, handles, others)
+
+
+def _check_older(binding: Binding, handles: list[Any], key: Key, ip: Handle) -> Bypass | None:
+    """The body has built nothing, so it has found its result, perhaps in a builder's state."""
+    given = {handle_address(obj) for obj in key.objects if rule_for(type(obj)).is_ir}
+    values = [h for h in handles if rule_for(type(h)).role is Role.VALUE]
+    values = [value for value in values if handle_address(value) not in given]
+    is_visible = visible_at(binding, ip) if values else None
+    return None if is_visible is None or all(map(is_visible, values)) else _ELSEWHERE
 
 
 def _search(binding: Binding, handles: list[Any], visits: list[Visit]) -> Bypass | None:

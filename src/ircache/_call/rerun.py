@@ -2,17 +2,21 @@
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
-from .._base import Entry, cells, file_and_line, local
+from .._base import Entry, file_and_line, local
 from .._keys import Key, OverBudget, describe, rule_for, walk
 from .._mlir import (
     Difference,
     Handle,
     IRComparison,
     Recording,
+    addresses_in,
     handle_address,
+    root_of,
     scratch,
+    visible_at,
 )
 from .._observe import EvictionCause
 from .._scopes import Scope
@@ -20,14 +24,16 @@ from .._stores import Store
 from .base import Args, BaseCache, Kwargs
 from .check import mismatch
 from .comparison import compare_results
-from .snapshot import Snapshot
+from .snapshot import Snapshot, surroundings
+
+IR_SCOPES = ("insertion_point", "module")
 
 
 class _Rerun(Recording):
     """It also notes what the body's own cached calls do."""
 
     def __init__(self, scope: Scope, checked: set[tuple[int, float]]) -> None:
-        binding = rule_for(type(scope.context)).binding
+        binding = self._binding = rule_for(type(scope.context)).binding
         self.ir = binding and binding.ir
         self.context: Handle = scope.context
         super().__init__(self.ir, scope.context, getattr(scope, "ip", None))
@@ -35,6 +41,19 @@ class _Rerun(Recording):
         self.checked = checked
         self.served: set[int] = set()
         self.stored: list[tuple[Store, Key]] = []
+
+    def visibility(self, cached: object) -> Callable[[Handle], bool] | None:
+        """A test of whether a handle inside `cached` is alive, since callers may have put it in."""
+        rule, ip = rule_for(type(cached)), self._ip
+        if ip is None or not (rule.is_container or rule.is_searched) or not self._binding:
+            return None
+        is_near = visible_at(self._binding, ip)
+
+        def is_in_module(handle: Handle) -> bool:
+            root = root_of(ip)
+            return root is None or handle_address(handle) in addresses_in(self.ir, root)
+
+        return lambda handle: bool(is_near and is_near(handle)) or is_in_module(handle)
 
     def note_served(self, result: object) -> None:
         with contextlib.suppress(OverBudget):
@@ -50,7 +69,7 @@ class _Rerun(Recording):
 
 
 def note_stored(store: Store, key: Key) -> None:
-    if (reruns := local.thread.recordings) and store.scope in ("insertion_point", "module"):
+    if (reruns := local.thread.recordings) and store.scope in IR_SCOPES:
         reruns[-1].stored.append((store, key))
 
 
@@ -67,12 +86,16 @@ def check_hit(
     if identity in checked:
         return cached
     checked.add(identity)
+    if entry.origin is None and scope.kind in IR_SCOPES:
+        cache.metrics.unchecked += 1
+        return cached
     rerun = _Rerun(scope, checked)
-    snapshot = Snapshot([*args, *kwargs.values(), *cells(cache.function)])
+    snapshot = Snapshot([*args, *kwargs.values(), *surroundings(cache.function)])
+    is_visible = rerun.visibility(cached)
     with rerun.active():
         fresh = rerun.run(functools.partial(cache.function, *args, **kwargs))
         new = rerun.addresses()
-        difference = _first_difference(rerun, new, cached, fresh)
+        difference = _first_difference(rerun, new, cached, fresh, is_visible)
         if rerun.is_valid:
             snapshot.undo_where_gained(new)
             rerun.evict_stored()
@@ -85,16 +108,24 @@ def check_hit(
     return fresh
 
 
-def _first_difference(rerun: _Rerun, new: set[int], cached: Any, fresh: Any) -> str | None:
+def _first_difference(
+    rerun: _Rerun,
+    new: set[int],
+    cached: Any,
+    fresh: Any,
+    is_visible: Callable[[Handle], bool] | None,
+) -> str | None:
     try:
         if not (rerun.ir and rerun.is_valid):
             compare_results(cached, fresh, None)
             return None
         with scratch(rerun.ir, rerun.context):
-            comparison = IRComparison(rerun.ir, new, rerun.served)
+            comparison = IRComparison(rerun.ir, new, rerun.served, is_visible)
             compare_results(cached, fresh, comparison)
             for op in rerun.outermost():
                 comparison.compare_with_namesake(op)
+            for op in rerun.outermost():
+                comparison.compare_with_other_users(op)
     except Difference as difference:
         return str(difference)
     return None

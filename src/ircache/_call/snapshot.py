@@ -3,12 +3,19 @@
 import contextlib
 from collections import OrderedDict, deque
 from collections.abc import Iterable
-from types import CellType
+from types import CellType, FunctionType
 from typing import Any
 
-from .._base import contents, items_of, length_of, state_of
+from .._base import cells, contents, items_of, length_of, state_of
 from .._keys import MAX_GROWABLE_ITEMS, OverBudget, rule_for, walk
 from .._mlir import handle_address
+
+
+def surroundings(function: object) -> list[object]:
+    """A function's closure variables, and the globals that it names."""
+    if type(function) is not FunctionType:
+        return []
+    return [*cells(function), *map(function.__globals__.get, function.__code__.co_names)]
 
 
 class Snapshot:
@@ -16,11 +23,14 @@ class Snapshot:
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._before: dict[int, tuple[Any, dict[str, Any], tuple[Any, ...]]] = {}
+        # A long list is taken to be a log, which only grows at its end.
+        self._logs: list[tuple[list[Any], int]] = []
         for root in roots:
             with contextlib.suppress(OverBudget):
-                for obj, rule, _ in walk(root):
-                    is_small = length_of(obj) <= MAX_GROWABLE_ITEMS
-                    if (rule.is_container or rule.is_searched) and is_small:
+                for obj, rule, _ in walk(root, longest=MAX_GROWABLE_ITEMS):
+                    if length_of(obj) > MAX_GROWABLE_ITEMS:
+                        self._logs += [(obj, len(obj))] if type(obj) is list else []
+                    elif rule.is_container or rule.is_searched:
                         self._before[id(obj)] = obj, state_of(obj), tuple(items_of(obj))
 
     def has(self, obj: object) -> bool:
@@ -32,6 +42,10 @@ class Snapshot:
         One that has only filled a `cached_property` loses nothing by that, and is not listed.
         """
         undone = []
+        for log, length in self._logs:
+            if self._holds(log[length:], addresses):
+                undone.append("list")
+                del log[length:]
         for obj, attributes, items in self._before.values():
             had = {id(part) for part in (*attributes.values(), *items)}
             gained = [part for part in contents(obj) if id(part) not in had]

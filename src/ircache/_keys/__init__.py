@@ -20,7 +20,7 @@ from .rules import (
     registered_key,
     rule_for,
 )
-from .walk import OBJECT_DEPTH, walk
+from .walk import OBJECT_DEPTH, is_log, walk
 
 __all__ = [
     "BY_IDENTITY",
@@ -49,6 +49,7 @@ __all__ = [
     "forget_unused",
     "identifier",
     "ir_digest",
+    "is_log",
     "on_forget",
     "own_equal",
     "own_hash",

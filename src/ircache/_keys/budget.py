@@ -5,6 +5,9 @@
 MAX_PARTS = 10_000
 MAX_GROWABLE_ITEMS = 1_500
 MAX_DEPTH = 64
+# A handle takes longer to key than a number, so these bound such a container inside an object.
+MAX_LOGGED_OPS = 32
+MAX_LOGGED_VALUES = 256
 
 
 class OverBudget(Exception):

@@ -28,9 +28,10 @@ class Summary:
     In `tree`, an int, a str or None stands for itself. Any other part is a `_Leaf` or a `_Node`.
     """
 
-    __slots__ = ("tree",)
+    __slots__ = ("tree", "typed")
 
     def __init__(self, obj: object, rule: Rule, typed: bool, budget: Budget) -> None:
+        self.typed = typed
         self.tree = _Summarizer(typed, budget, rule.kind is Kind.OWN_HASH).node(obj, rule, 0)
 
     def agrees_with(self, other: "Summary") -> bool:
@@ -123,6 +124,7 @@ def _conflict(old: Any, new: Any) -> bool:
     if type(old) is _Leaf:
         return old.tag is not new.tag or (old.hash == new.hash and old.token != new.token)
     if type(old) is not tuple:
+        # Only where two hashes collide can the object's own hash have missed the difference.
         return bool(old != new and hash(old) == hash(new))
     (tag, keys, items, state), (new_tag, new_keys, new_items, new_state) = old, new
     if tag is not new_tag:
@@ -145,13 +147,37 @@ def own_hash(rule: Rule, obj: object) -> int:
         raise HoldsIR from None
 
 
-def is_safe_to_compare(rule: Rule, stored: object) -> bool:
-    """A stored object may have gained a Value since, which may be dead."""
+def is_as_stored(rule: Rule, stored: object, summary: Summary) -> bool:
+    """Whether an entry's object can still speak for its `summary`.
+
+    It may have changed since, or have gained a Value, which may be dead.
+    """
     try:
-        Summary(stored, rule, True, Budget())
+        now = Summary(stored, rule, summary.typed, Budget()).tree
     except Exception:
         return False
-    return True
+    return not _has_changed(summary.tree, now)
+
+
+def _has_changed(old: Any, new: Any) -> bool:
+    """An attribute that has been filled since is no change."""
+    if old is None or old == new:
+        return False
+    if type(old) is not tuple or type(new) is not tuple:
+        return True
+    (tag, keys, items, state), (new_tag, new_keys, new_items, new_state) = old, new
+    if tag is not new_tag or keys != new_keys or len(items or ()) != len(new_items or ()):
+        return True
+    return any(map(_has_changed, items or (), new_items or ())) or any(
+        _has_changed(part, new_state.get(name))
+        for name, part in state.items()
+        if not _is_memo(name, part)
+    )
+
+
+def _is_memo(name: str, part: Any) -> bool:
+    """A private dict is taken to remember answers, as SymPy's assumptions do."""
+    return name.startswith("_") and type(part) is tuple and part[1] is not None
 
 
 def own_equal(rule: Rule, stored: Any, argument: Any) -> bool:

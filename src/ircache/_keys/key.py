@@ -12,10 +12,11 @@ from typing import Any
 
 from .._base import length_of
 from .budget import Budget, OverBudget
-from .equality import HoldsIR, Summary, is_safe_to_compare, own_equal, own_hash
+from .equality import HoldsIR, Summary, is_as_stored, own_equal, own_hash
 from .hashers import LONG_TEXT, digest
 from .numbers import float_token, untyped_token
 from .rules import KEYWORD, NUMBER, SHARED, STATE, Kind, Rule, rule_for, rules, state_parts
+from .walk import is_log
 
 # A container with more tokens than this is spelled out once, however often it occurs.
 _LONG_SPAN = 256
@@ -42,7 +43,7 @@ class Weak(weakref.ref[Any]):
 class Key:
     """The key of one call."""
 
-    __slots__ = ("can_change", "hashes", "mutables", "objects", "tokens")
+    __slots__ = ("can_change", "hashes", "mutables", "objects", "tokens", "unfilled")
 
     def __init__(
         self,
@@ -51,12 +52,15 @@ class Key:
         can_change: bool = False,
         mutables: Mapping[int, object] = _NOTHING,
         hashes: Mapping[int, tuple[object, int]] = _NOTHING,
+        unfilled: Mapping[int, tuple[object, frozenset[str]]] = _NOTHING,
     ) -> None:
         self.tokens, self.objects = tokens, objects
         # Whether the body could make the same arguments give another key.
         self.can_change = can_change
         # The mutable objects that it has a snapshot of, and those whose own hash it has, by `id`.
         self.mutables, self.hashes = mutables, hashes
+        # Each object's cached properties that were empty before the body ran, by its `id`.
+        self.unfilled = unfilled
 
     def holds_ir(self) -> bool:
         """Whether an edit could free something in this key."""
@@ -67,17 +71,22 @@ class Key:
 
     def matches(self, objects: Iterable[Any]) -> bool:
         """Whether an entry with this key's tokens, and these objects, is for this key."""
+        summary: Any = None  # It comes just before the object that it is of.
+        is_same = True
         for mine, stored in zip(self.objects, objects):  # noqa: B905 (`strict=` is slow.)
             if type(stored) is Weak and (stored := stored()) is None:
                 return False
-            if mine is stored:
-                continue
             if type(mine) is Summary:
-                is_equal = mine.agrees_with(stored)
+                summary = stored
+                is_equal, is_same = mine.agrees_with(stored), mine.tree == stored.tree
+            elif mine is stored and is_same:
+                continue
             elif (rule := rule_for(type(mine))).kind is OWN_EQUALITY:
-                is_equal = is_safe_to_compare(rule, stored) and own_equal(rule, stored, mine)
+                is_equal = is_as_stored(rule, stored, summary) and (
+                    mine is stored or own_equal(rule, stored, mine)
+                )
             else:
-                is_equal = rule.equal(stored, mine) is True
+                is_equal = mine is stored or rule.equal(stored, mine) is True
             if not is_equal:
                 return False
         return True
@@ -130,6 +139,7 @@ class _KeyBuilder:
         self._can_change = False
         self._mutables: dict[int, object] = {}
         self._hashes = dict(before.hashes) if before else {}
+        self._unfilled = dict(before.unfilled) if before else {}
         self._records: set[int] = set()
         # The number and objects of each long span of tokens, and the number of each long container.
         self._spans: dict[tuple[tuple[Any, ...], tuple[int, ...]], tuple[int, list[Any]]] = {}
@@ -140,7 +150,9 @@ class _KeyBuilder:
             self._tokens += (SHARED, span)
             self._objects += objects
         tokens = tuple(self._tokens)
-        return Key(tokens, self._objects, self._can_change, self._mutables, self._hashes)
+        return Key(
+            tokens, self._objects, self._can_change, self._mutables, self._hashes, self._unfilled
+        )
 
     def add(self, obj: Any, depth: int) -> None:
         rule = rules.get(id(type(obj))) or rule_for(type(obj))
@@ -160,7 +172,7 @@ class _KeyBuilder:
         elif kind is WRAPPER:
             self._add_object(rule, rule.hash(obj), obj)
             self._can_change = True
-            self._add_parts(STATE, obj, state_parts(obj), depth)
+            self._add_parts(STATE, obj, self._without_lazy(obj, state_parts(obj)), depth)
         elif kind is PARTS:
             self._add_snapshot(rule, obj, depth)
         elif kind is TEXT and keyer.hasher and len(obj) > LONG_TEXT:
@@ -216,7 +228,19 @@ class _KeyBuilder:
         if rule.is_growable:
             self.budget.spend_on_growable(obj, length_of(obj))
         parts = () if id(obj) in self._span_numbers else rule.parts(obj)
+        if rule.is_named and not rule.is_growable:
+            parts = self._without_lazy(obj, parts)
+            if any(rule_for(type(part)).is_growable and is_log(part) for part in parts[1::2]):
+                raise OverBudget(f"holds a {rule.name} that lists much IR, as a builder does")
         self._add_parts(rule.typed_tag or rule, obj, parts, depth)
+
+    def _without_lazy(self, obj: object, parts: Sequence[Any]) -> Sequence[Any]:
+        """A body that only fills a `cached_property` has not changed its argument."""
+        if not (lazy_names := rule_for(type(obj)).lazy_names):
+            return parts
+        _, unfilled = self._unfilled.setdefault(id(obj), (obj, lazy_names - set(parts[::2])))
+        named = zip(parts[::2], parts[1::2], strict=True)
+        return [part for pair in named if pair[0] not in unfilled for part in pair]
 
     def _add_parts(self, tag: Rule, obj: object, parts: Sequence[Any], depth: int) -> None:
         tokens = self._tokens

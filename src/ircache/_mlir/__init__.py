@@ -18,10 +18,11 @@ from .binding import (
     parent_of,
     symbol_name,
 )
-from .blocks import block_of, enclosing_blocks
+from .blocks import block_of, enclosing_blocks, find_symbol, ops_before
 from .building import (
     ANYWHERE,
     HERE,
+    RESHAPED,
     EmitsIR,
     Visit,
     Visits,
@@ -35,13 +36,13 @@ from .building import (
     without_ops,
     wrap_creator,
 )
-from .comparison import Difference, IRComparison
+from .comparison import Difference, IRComparison, without_ids
 from .effects import Reach, may_move
 from .hooks import Hooks, Observer, Wrappers
 from .imports import AfterImport
 from .locations import strip_locations
 from .recording import Recording
-from .scratch import cut_loose, plain, scratch, values_of
+from .scratch import cut_loose, drop_uses_outside, plain, scratch, uses_outside, values_of
 from .serialize import (
     bytecode,
     canonical_text,
@@ -75,13 +76,14 @@ from .uses import (
     nested_ops,
     root_of,
     value_address,
-    visible_at,
 )
+from .visibility import visible_at
 
 __all__ = [
     "ANYWHERE",
     "HERE",
     "MODULE_OPS",
+    "RESHAPED",
     "AfterImport",
     "Binding",
     "Difference",
@@ -112,9 +114,11 @@ __all__ = [
     "current_contexts",
     "cut_loose",
     "dependents_of",
+    "drop_uses_outside",
     "enclosing_blocks",
     "entered_ips",
     "escaping_allocation",
+    "find_symbol",
     "generic_text",
     "handle_address",
     "has_entered",
@@ -133,6 +137,7 @@ __all__ = [
     "note_change",
     "note_free",
     "note_move",
+    "ops_before",
     "owner_of",
     "parent_of",
     "plain",
@@ -145,11 +150,13 @@ __all__ = [
     "strip_locations",
     "symbol_name",
     "unrecorded",
+    "uses_outside",
     "value_address",
     "values_of",
     "visible_at",
     "visit",
     "was_edited",
+    "without_ids",
     "without_ops",
     "wrap_creator",
     "wrap_enter",

@@ -1,8 +1,12 @@
-"""Which block a live handle is in, and which blocks enclose an insertion point."""
+"""Where live IR lies: its block, the blocks around that, and its neighbours."""
 
 from collections.abc import Iterator
+from itertools import islice
+from typing import Any
 
-from .binding import Binding, Handle, ancestors, owner_of, parent_of
+from .binding import Binding, Handle, address, ancestors, owner_of, parent_of, symbol_name
+
+_MAX_OPS_AFTER = 16
 
 
 def block_of(binding: Binding, handle: Handle) -> Handle | None:
@@ -36,3 +40,24 @@ def enclosing_blocks(binding: Binding, ip: Handle) -> Iterator[Handle]:
     yield ip.block
     for op in ancestors(owner_of(ip))[:-1]:
         yield _block_around(binding, op)
+
+
+def ops_before(ip: Handle) -> Iterator[Handle] | None:
+    """The operations before `ip`, the nearest first. None if it is far from its block's end."""
+    try:
+        ops, after = ip.block.operations, ip.ref_operation
+        backwards = (ops[index].operation for index in reversed(range(len(ops))))
+        if after is None or address(after) in map(address, islice(backwards, _MAX_OPS_AFTER)):
+            return backwards
+    except RuntimeError:  # The binding has disowned it.
+        pass
+    return None
+
+
+def find_symbol(ir: Any, module: Handle, name: str) -> Handle:
+    """The operation of this name, which must be in `module`."""
+    try:
+        return ir.SymbolTable(module)[name].operation
+    except KeyError:  # Newer releases leave unregistered operations out of the table.
+        ops = module.regions[0].blocks[0].operations
+        return next(op.operation for op in ops if symbol_name(op) == name)

@@ -23,9 +23,13 @@ OP_CREATORS = (
 )
 _MAX_VISITS = 64
 
+# What `visibility.py` has found in each block, by its address. Any edit or free empties it.
+seen_blocks: dict[int, Any] = {}
+
 # These keys in `Visits` say that the body may have built anywhere, that it has made an op at the
-# current insertion point, and that it has edited IR of an unknown context.
-ANYWHERE, HERE, EDITED = range(3)
+# current insertion point, that it has edited IR of an unknown context, and that it has moved or
+# freed IR.
+ANYWHERE, HERE, EDITED, RESHAPED = range(4)
 
 
 class Visit(NamedTuple):
@@ -93,9 +97,19 @@ def _lose_track(visits: Visits) -> None:
             visits.pop(key, None)
 
 
+def note_edit(is_announced: bool) -> None:
+    """Note that blocks are about to change, whether or not the scopes are told."""
+    thread = local.thread
+    if not (thread.quiet and thread.recordings):  # What a check erases was never listed.
+        seen_blocks.clear()
+    if not (is_announced or thread.quiet):
+        thread.maybe_erased = {id(frame[0]) for frame in thread.frames}
+
+
 def note_move() -> None:
     """Note that this thread's running bodies are about to move IR."""
     for visits in local.thread.visited:
+        visits[RESHAPED] = None
         _lose_track(visits)
 
 
@@ -107,11 +121,12 @@ def note_change(context_id: int | None) -> None:
 
 def note_free(context_id: int | None) -> None:
     """Note that IR may be freed, and release the handles that were noted while they are alive."""
+    seen_blocks.clear()
     for thread in all_threads():
         is_inside = any(id(frame[2]) == context_id for frame in thread.frames.copy())
         if is_inside or thread is local.thread:
             for visits in thread.visited.copy():
-                visits[context_id or EDITED] = None
+                visits[context_id or EDITED] = visits[RESHAPED] = None
                 if any(visits.copy().values()):
                     _lose_track(visits)
             for recording in thread.recordings.copy():

@@ -2,10 +2,11 @@
 
 import re
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from .binding import Handle, address, parent_of, symbol_name
-from .uses import blocks_of, handle_address, items, unwrap_value
+from .uses import blocks_of, handle_address, items, unwrap_value, users_of
 
 _WIDTH = 80
 
@@ -19,19 +20,33 @@ class IRComparison:
 
     `new` has the addresses of what the body has made. `served` has those of the results of its own
     cached calls, which may have been made again since. All other IR is compared by identity, and
-    is not touched.
+    is not touched. Neither is a cached handle that fails `is_alive`.
     """
 
-    def __init__(self, ir: Any, new: set[int], served: set[int]) -> None:
+    def __init__(
+        self,
+        ir: Any,
+        new: set[int],
+        served: set[int],
+        is_alive: Callable[[Handle], bool] | None = None,
+    ) -> None:
+        self._is_alive = is_alive
         self._ir, self._new, self._served = ir, new, served
         self._seen: set[tuple[int | None, int | None]] = set()
         self._queue: deque[tuple[Handle, Handle, bool]] = deque()
+        self._old_values: dict[int | None, Handle] = {}
         # These hold the addresses of blocks: those that correspond, and those that must.
         self._same_blocks: set[tuple[int, int]] = set()
         self._needed_blocks: dict[tuple[int, int], str] = {}
 
     def compare(self, old: Handle, new: Handle) -> None:
         """Raise `Difference` unless two Values, or two operations, are made in the same way."""
+        if (
+            self._is_alive
+            and handle_address(old) != handle_address(new)
+            and not self._is_alive(old)
+        ):
+            raise Difference("the cached result now holds IR that is not in the module")
         self._pair(old, new, False, "it")
         while self._queue:
             self._compare_ops(*self._queue.popleft())
@@ -45,6 +60,25 @@ class IRComparison:
             for other in self._ir.InsertionPoint(op).block.operations:
                 if address(other) not in self._new and symbol_name(other) == name:
                     return self.compare(other, op)
+
+    def compare_with_other_users(self, op: Handle) -> None:
+        """An op that uses part of the result, such as a store, must have a like one that did."""
+        olds = {new: old for old, new in self._seen}
+        operands = [unwrap_value(self._ir, value) for value in items(op.operands)]
+        used = (olds.get(handle_address(value)) for value in operands)
+        old_value = next((self._old_values[at] for at in used if at in self._old_values), None)
+        if old_value is None or address(op) in olds:
+            return
+        difference = Difference(f"the body now uses its result in a '{op.name}'")
+        for user in users_of(self._ir, old_value):
+            if user.name == op.name and address(user) not in self._new:
+                trial = IRComparison(self._ir, self._new, self._served)
+                trial._seen, trial._same_blocks = set(self._seen), set(self._same_blocks)
+                try:
+                    return trial.compare(user, op)
+                except Difference as found:
+                    difference = found
+        raise difference
 
     def _pair(self, old: Any, new: Any, is_served: bool, what: str) -> None:
         ir = self._ir
@@ -60,6 +94,8 @@ class IRComparison:
         if issubclass(type(new), ir._OperationBase):
             self._queue.append((old.operation, new.operation, is_served))
             return
+        if not is_served:
+            self._old_values[pair[0]] = old
         (old_op, old_place), (new_op, new_place) = self._definition(old), self._definition(new)
         _require_same(what, old_place, new_place)
         self._pair(old_op, new_op, is_served, what)
@@ -77,7 +113,7 @@ class IRComparison:
         before, after = _attributes(old), _attributes(new)
         for key in before | after:
             if before.get(key) != after.get(key):
-                texts = (_without_ids(str(each.get(key, "absent"))) for each in (before, after))
+                texts = (without_ids(str(each.get(key, "absent"))) for each in (before, after))
                 _require_same(f"attribute '{key}' of {name}", *texts)
         _require_same(f"the result types of {name}", *(self._types(o.results) for o in (old, new)))
         for what in ("operands", "successors", "regions"):
@@ -113,9 +149,10 @@ def _attributes(op: Handle) -> dict[str, Handle]:
     return {named.name: named.attr for named in items(op.attributes)}
 
 
-def _without_ids(text: str) -> str:
-    """Each run of a body makes its own `distinct` attributes."""
-    return re.sub(r"distinct\[\d+\]", "distinct[]", text)
+def without_ids(text: str) -> str:
+    """Each run of a body makes its own `distinct` attributes, and renumbers its resources."""
+    text = re.sub(r"distinct\[\d+\]", "distinct[]", text)
+    return re.sub(r"(dense_resource<\w+?)(?:_\d+)?>", r"\1>", text)
 
 
 def _require_same(what: str, old: object, new: object) -> None:

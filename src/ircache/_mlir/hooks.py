@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 
 from .._base import local
 from .attribute_maps import owner_of_attributes, watch_attribute_maps
-from .binding import Binding, Handle, discover
-from .building import OP_CREATORS, note_free
+from .binding import Binding, Handle, address, discover
+from .building import OP_CREATORS, note_edit, note_free
 from .effects import Reach, reach_of
 from .imports import AfterImport
 from .natives import Native, natives_of, unwrap
 from .patching import Function, MakeWrapper, replace_function, replace_getter, replace_method
+from .visibility import watched
 
 
 class Observer(NamedTuple):
@@ -174,6 +175,7 @@ class Hooks:
     def _watch(self, module: Handle) -> None:
         if id(module) not in self._modules:
             self._modules[id(module)] = module
+            watched[address(module.operation)] = module
             self._observer.module_made(module)
 
     def _edit(self, editor: Editor, path: str, original: Function) -> Function:
@@ -183,7 +185,12 @@ class Hooks:
         is_attribute, deletes = path.startswith("ir.OpAttributeMap."), path.endswith("__delitem__")
 
         def edit(*args: Any, **kwargs: Any) -> Any:
-            if editor.is_harmless or (is_leaf and not observer.contexts):
+            if editor.is_harmless:
+                return original(*args, **kwargs)
+            is_announced = not is_leaf or bool(observer.contexts)
+            if not is_attribute:
+                note_edit(is_announced)
+            if not is_announced:
                 return original(*args, **kwargs)
             subjects, reach, owner = (*args, *kwargs.values()), editor.reach, None
             if is_attribute:

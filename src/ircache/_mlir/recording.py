@@ -5,18 +5,16 @@ import gc
 import graphlib
 import sys
 from collections.abc import Callable, Iterator
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Any
 
 from .._base import local
-from .binding import Handle, address, ancestors
+from .binding import Handle, address, ancestors, parent_of, symbol_name
+from .blocks import ops_before
 from .building import makes_op
 from .scratch import scratch
 from .serialize import quietly
 from .uses import addresses_in, items, nested_ops, value_address
-
-# Ops that native code makes are found only if the insertion point is this near its block's end.
-_MAX_OPS_AFTER = 16
 
 
 class Recording:
@@ -62,17 +60,8 @@ class Recording:
         return result
 
     def _ops_before_ip(self) -> Iterator[Handle] | None:
-        """They come nearest first."""
-        if self._ip is None:
-            return None
-        try:
-            ops, after = self._ip.block.operations, self._ip.ref_operation
-            backwards = (ops[index].operation for index in reversed(range(len(ops))))
-            if after is None or address(after) in map(address, islice(backwards, _MAX_OPS_AFTER)):
-                return backwards
-        except RuntimeError:  # The binding has disowned the insertion point.
-            pass
-        return None
+        """Ops that native code makes are found there."""
+        return None if self._ip is None else ops_before(self._ip)
 
     def give_up(self, context_id: int | None) -> None:
         if context_id in (None, id(self._context)):
@@ -102,7 +91,11 @@ class Recording:
         """Erase the ops, unless the program still holds one, which would then dangle."""
         if self._is_held():
             gc.collect(1)
-        if not self.ops or self._is_held():
+        if self._is_held():
+            with quietly():  # A symbol cannot stay, since it is now defined twice.
+                for op in self.outermost():
+                    if symbol_name(op) is not None and parent_of(op) is not None:
+                        op.detach_from_parent()
             return
         order = self._users_first()
         self.ops.clear()
@@ -115,7 +108,8 @@ class Recording:
         return any(sys.getrefcount(self.ops[key]) > 2 for key in self.ops)
 
     def _users_first(self) -> list[Handle]:
-        roots = self.outermost()
+        if not (roots := self.outermost()):
+            return []
         with scratch(self._ir, self._context):
             found = [(addresses_in(self._ir, root), self._used_in(root)) for root in roots]
         definers = {at: index for index, (defined, _) in enumerate(found) for at in defined}

@@ -2,12 +2,15 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from .binding import Handle
+from .binding import Handle, address
 from .building import unrecorded
 from .serialize import quietly
 from .uses import blocks_of, nested_ops, unwrap_value
+
+# An op, the number of one of its operands, and that operand.
+Use: TypeAlias = tuple[Handle, int, Handle]
 
 
 @contextlib.contextmanager
@@ -30,8 +33,8 @@ def plain(ir: Any, value: Any) -> Handle:
 
 class Values(NamedTuple):
     defined: set[Handle]
-    # Each op, operand number and Value where one from outside is used.
-    captures: list[tuple[Handle, int, Handle]]
+    # These are the uses of Values from outside.
+    captures: list[Use]
 
 
 def values_of(ir: Any, root: Handle) -> Values:
@@ -45,18 +48,31 @@ def values_of(ir: Any, root: Handle) -> Values:
     return Values(defined, [use for use in uses if use[2] not in defined])
 
 
+def uses_outside(ir: Any, root: Handle, defined: set[Handle]) -> list[Use]:
+    """Where ops outside `root` use its Values."""
+    inside = set(map(address, nested_ops(ir, root)))
+    uses = ((use.owner.operation, use.operand_number, v) for v in defined for use in v.uses)
+    return [use for use in uses if address(use[0]) not in inside]
+
+
 def cut_loose(ir: Any, root: Handle, block: Handle) -> None:
     """Replace the Values that `root` captures with stand-ins at the start of `block`."""
-    captures = values_of(ir, root).captures
-    values = list(dict.fromkeys(value for _, _, value in captures))
-    if not values:
-        return
+    if captures := values_of(ir, root).captures:
+        with scratch(ir, root.context):
+            _replace(ir, captures, ir.InsertionPoint.at_block_begin(block))
+
+
+def drop_uses_outside(ir: Any, root: Handle, defined: set[Handle]) -> None:
+    """Give stand-ins to the ops that use Values of `root`, so that it can be freed."""
     with scratch(ir, root.context):
-        source = ir.Operation.create(
-            "builtin.unrealized_conversion_cast",
-            results=[value.type for value in values],
-            ip=ir.InsertionPoint.at_block_begin(block),
-        )
-        stand_ins = {old: plain(ir, new) for old, new in zip(values, source.results, strict=True)}
-        for op, index, value in captures:
-            op.operands[index] = stand_ins[value]
+        for use in uses_outside(ir, root, defined):
+            _replace(ir, [use], ir.InsertionPoint(use[0]))
+
+
+def _replace(ir: Any, uses: list[Use], ip: Handle) -> None:
+    values = list(dict.fromkeys(value for _, _, value in uses))
+    types = [value.type for value in values]
+    source = ir.Operation.create("builtin.unrealized_conversion_cast", results=types, ip=ip)
+    stand_ins = {old: plain(ir, new) for old, new in zip(values, source.results, strict=True)}
+    for op, index, value in uses:
+        op.operands[index] = stand_ins[value]

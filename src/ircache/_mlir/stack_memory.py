@@ -13,7 +13,8 @@ from .uses import blocks_of, items, nested_ops, value_address
 # A buffer in a GPU's registers, shared memory or tensor memory belongs to one op, as a stack slot
 # does, so two calls of a function would share it.
 _ALLOCATES = re.compile(r"alloca$|stacksave$|alloc_[rst]mem$|make_fragment").search
-_STORES = ("llvm.store", "memref.store", "ptr.store")
+_STORES = ("affine.store", "llvm.store", "memref.store", "ptr.store")
+_COPIES = re.compile(r"\.(?:copy|memcpy|memmove)").search
 _DATA = re.compile(r"b?f\d|tf32|i1$|(?:tensor|vector|complex)<[^!]*$").match
 _INTEGER = re.compile(r"[su]?i\d+$|index$").match
 
@@ -25,13 +26,17 @@ def escaping_allocation(ir: Any, function: Handle, returned: list[Handle]) -> st
         return None
     wanted = {value_address(ir, value) for value in returned}
     with scratch(ir, function.context):
-        reached = [(op, *_pointers_from(ir, op, function)) for op in allocations]
+        # Memory gives an address back only if one has been stored.
+        holds_addresses = any(_pointers_from(ir, op, function, False)[1] for op in allocations)
+        reached = [(op, *_pointers_from(ir, op, function, holds_addresses)) for op in allocations]
         local = {value_address(ir, value) for op in allocations for value in items(op.results)}
     escaping = (op for op, pointers, targets in reached if pointers & wanted or targets - local)
     return next((str(op.name) for op in escaping), None)
 
 
-def _pointers_from(ir: Any, allocation: Handle, function: Handle) -> tuple[set[int], set[int]]:
+def _pointers_from(
+    ir: Any, allocation: Handle, function: Handle, through_memory: bool
+) -> tuple[set[int], set[int]]:
     """The Values that may point into an allocation, and those that its address is stored at."""
     pointers: set[int] = set()
     targets: set[int] = set()
@@ -46,6 +51,12 @@ def _pointers_from(ir: Any, allocation: Handle, function: Handle) -> tuple[set[i
                 target = plain(ir, user.operands[1])
                 targets.add(value_address(ir, target))
                 queue.append(target)
+            elif through_memory and _COPIES(user.name):
+                others = [plain(ir, each) for each in items(user.operands)[:2]]
+                targets.update(value_address(ir, each) for each in others)
+                queue += others
+            elif not through_memory and user.name.endswith(".load"):
+                continue
             derived = (plain(ir, each) for each in _derived_from(user, function))
             queue += [each for each in derived if _may_point(user.name, value, each)]
     return pointers, targets
@@ -64,6 +75,6 @@ def _derived_from(user: Handle, function: Handle) -> list[Any]:
 def _may_point(name: str, source: Handle, derived: Handle) -> bool:
     text = str(derived.type)
     if _DATA(text):
-        return False
+        return name == "bufferization.to_tensor"
     is_cast = "ptr" in name.partition(".")[2] or "pointer" in name
     return not _INTEGER(text) or is_cast or bool(_INTEGER(str(source.type)))

@@ -5,13 +5,13 @@ its IR. An answer is None where finding it would take too long or would run a DS
 """
 
 from collections.abc import Callable
-from itertools import takewhile
 from typing import Any
 
-from .binding import MODULE_OPS, Handle, Role, address, ancestors, classify, owner_of, parent_of
+from .binding import Handle, Role, address, ancestors, classify, owner_of, parent_of
 from .building import EmitsIR, without_ops
 
 _MAX_OPS = 1000
+_MAX_DEPENDENTS = 200
 
 
 class _TooLarge(Exception):
@@ -70,7 +70,7 @@ def dependents_of(ir: Any, op: Handle) -> set[int] | None:
         for each in queue:
             if (at := address(each)) in found:
                 continue
-            if len(queue) > _MAX_OPS:
+            if len(queue) > _MAX_DEPENDENTS:
                 raise _TooLarge
             found.add(at)
             for value in items(each.results):
@@ -79,7 +79,7 @@ def dependents_of(ir: Any, op: Handle) -> set[int] | None:
             if (parent := parent_of(each)) is not None:
                 queue.append(parent)
 
-    return _collect(search)
+    return collect(search)
 
 
 def addresses_in(ir: Any, root: Handle, limit: int | None = None) -> set[int]:
@@ -93,32 +93,7 @@ def addresses_in(ir: Any, root: Handle, limit: int | None = None) -> set[int]:
 
 
 def contents_of(ir: Any, root: Handle, limit: int | None = _MAX_OPS) -> set[int] | None:
-    return _collect(lambda found: found.update(addresses_in(ir, root, limit)))
-
-
-def visible_at(ir: Any, ip: Handle | None) -> dict[int, Role] | None:
-    """The operations and Values that IR built at `ip`, or the current insertion point, may use."""
-    try:
-        ip = ip or ir.InsertionPoint.current
-    except ValueError:  # There is none.
-        return None
-    around, found = ancestors(owner_of(ip)), {}
-    owners = list(takewhile(lambda op: op.name not in MODULE_OPS, around)) or around[:1]
-    unfinished = set(map(address, owners))
-
-    def search(values: set[int]) -> None:
-        block = ip.block
-        for owner in owners:
-            for each in block.region.blocks:
-                values.update(value_address(ir, value) for value in items(each.arguments))
-                for op in (op for op in each.operations if address(op) not in unfinished):
-                    found[address(op)] = Role.OPERATION
-                    values.update(value_address(ir, value) for value in items(op.operation.results))
-            if owner is not owners[-1]:
-                block = ir.InsertionPoint(owner).block
-
-    values = _collect(search) if owners else None
-    return None if values is None else found | dict.fromkeys(values, Role.VALUE)
+    return collect(lambda found: found.update(addresses_in(ir, root, limit)))
 
 
 def built_in(ir: Any, block: Handle) -> set[int] | None:
@@ -130,7 +105,7 @@ def built_in(ir: Any, block: Handle) -> set[int] | None:
             found.add(address(op))
             found.update(value_address(ir, value) for value in items(op.operation.results))
 
-    return _collect(search)
+    return collect(search)
 
 
 def nested_ops(ir: Any, root: Handle, limit: int | None = None) -> list[Handle]:
@@ -157,7 +132,7 @@ def items(sequence: Any) -> list[Any]:
     return [sequence[index] for index in range(len(sequence))]
 
 
-def _collect(search: Callable[[set[int]], None]) -> set[int] | None:
+def collect(search: Callable[[set[int]], None]) -> set[int] | None:
     found: set[int] = set()
     try:
         without_ops(search, found)

@@ -42,6 +42,8 @@ class Metrics:
         self._unused_keys: deque[int] = deque(maxlen=_UNUSED_KEYS)
         # How often such a key came again.
         self.late_repeats = 0
+        # Check mode has passed over this many hits, since their body edits IR.
+        self.unchecked = 0
         # Only a persistent cache has these. They are named after the fields of `StorageStats`.
         self.storage: Counter[str] | None = None
 
@@ -54,8 +56,25 @@ class Metrics:
     def count_seconds(self, body: float, overhead: float) -> None:
         self.counters.body_seconds += body
         self.counters.overhead_seconds += overhead
-        if body > self.counters.slowest:
-            self.counters.slowest = body
+        if body and not self.counters.first_seconds:
+            self.counters.first_seconds = body
+
+    @guard.atomic
+    def count_hit(self, entry: Entry) -> None:
+        counters = self.counters
+        counters.hits += 1
+        if entry.seconds == counters.first_seconds:
+            counters.first_hits += 1
+        else:
+            counters.avoided_seconds += entry.seconds
+
+    def _avoided_seconds(self) -> float:
+        """The first run is taken to be no slower than the mean of the others."""
+        counters = self.counters
+        first, others = counters.first_seconds, counters.misses + sum(self.bypasses.values()) - 1
+        if others > 0:
+            first = min(first, (counters.body_seconds - first) / others)
+        return counters.avoided_seconds + counters.first_hits * first
 
     def note_closed(self, entries: list[Entry]) -> None:
         """Notice when calls repeat only after their scope has closed. It needs the guard."""
@@ -89,8 +108,9 @@ class Metrics:
         for name in ("hits", "misses", "size_evictions", "body_seconds", "overhead_seconds"):
             total = getattr(self.counters, name) + getattr(other.counters, name)
             setattr(self.counters, name, total)
-        self.counters.slowest = max(self.counters.slowest, other.counters.slowest)
+        self.counters.avoided_seconds += other._avoided_seconds()
         self.late_repeats += other.late_repeats
+        self.unchecked += other.unchecked
         for reason, count in other.bypasses.copy().items():
             self.bypasses[reason] += count
         self.evictions.update(other.evictions)

@@ -25,8 +25,9 @@ class Total(NamedTuple):
     stats: CacheStats
     details: Mapping[str, str]
     overhead_seconds: float = 0.0
-    slowest_body_seconds: float = 0.0
+    avoided_seconds: float = 0.0
     late_repeats: int = 0
+    unchecked: int = 0
 
 
 def count_wrapper_seconds(seconds: float) -> None:
@@ -60,8 +61,9 @@ def totals() -> list[Total]:
             total.stats(sum(sizes.get(name, ())), len(sizes.get(name, ()))),
             total.details,
             total.counters.overhead_seconds,
-            total.counters.slowest,
+            total.counters.avoided_seconds,
             total.late_repeats,
+            total.unchecked,
         )
         for name, total in sorted(_sums().items())
     ]

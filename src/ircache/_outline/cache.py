@@ -113,7 +113,7 @@ class OutlineCache(Cache):
             self.metrics.count_bypass(key)
             return self._emit(where, call, signature, None)[0]
         if found := where.store.get(key):
-            self.count("hit", key)
+            self.count_hit(found[0], key)
             if is_checking():
                 return self._check(where, call, signature, key, found[0])
             callee: Callee = found[1]
@@ -124,10 +124,11 @@ class OutlineCache(Cache):
             bypass = bypass or self._problem_with(traced, call, signature, key)
             if not bypass:
                 # A builder among the arguments may hold the module, which the entry must not.
-                self._renewed(where).store.put(key, callee, origin(), (), _objects_of(key))
+                store = self._renewed(where).store
+                store.put(key, callee, origin(), call.body_seconds, weakly=_objects_of(key))
             return callee
         finally:
-            self.count(bypass or "miss", key)
+            self.count_miss(bypass, key)
 
     def _problem_with(
         self, traced: Trace, call: Call, signature: Signature, key: Key

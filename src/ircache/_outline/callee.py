@@ -13,12 +13,15 @@ from .._mlir import (
     addresses_in,
     ancestors,
     cut_loose,
+    drop_uses_outside,
     escaping_allocation,
+    find_symbol,
     nested_ops,
     problem_with,
     quietly,
     scratch,
     symbol_name,
+    uses_outside,
     value_address,
     values_of,
 )
@@ -39,8 +42,15 @@ class Builder:
         self._ir = ir
         self._ops = ops
         self._attributes = attributes
-        chain = ancestors(ir.InsertionPoint.current.block.owner)
+        self._caller = ir.InsertionPoint.current.block
+        chain = ancestors(self._caller.owner)
         self._module = next(op for op in chain if op.name in MODULE_OPS)
+        self._is_called_in_module = chain[0] is self._module
+        self._ops_before = self._ops_at_caller()
+
+    def _ops_at_caller(self) -> int:
+        """A module's own block is left out, since a body may add symbols to it."""
+        return 0 if self._is_called_in_module else len(self._caller.operations)
 
     def trace(
         self,
@@ -63,7 +73,9 @@ class Builder:
         except BaseException:
             # It is not erased, since the traceback holds its Values. This frame now holds it too.
             with quietly():
-                self._undo_escapes(snapshot, values_of(self._ir, stand_in).defined)
+                defined = values_of(self._ir, stand_in).defined
+                self._undo_escapes(snapshot, defined)
+                drop_uses_outside(self._ir, stand_in, defined)
                 cut_loose(self._ir, stand_in, entry)
                 stand_in.detach_from_parent()
             raise
@@ -87,6 +99,11 @@ class Builder:
 
     def _check_isolated(self, function: Handle, snapshot: Snapshot) -> None:
         defined, captures = values_of(self._ir, function)
+        if self._ops_at_caller() != self._ops_before or uses_outside(self._ir, function, defined):
+            raise ValueError(
+                f"the outlined function {self.name} built outside its body; have it build at "
+                f"the current insertion point, or at one that it is passed as ip="
+            )
         if captures:
             op, index, _ = captures[0]
             raise ValueError(
@@ -170,9 +187,9 @@ class Builder:
     def _namesake(self, function: Handle, symbol: str) -> Handle:
         """Find the module's `symbol`, and give `function` its name, which is part of its IR."""
         self._rename(function, self._unused_name())  # A symbol table takes no name twice.
-        other = self._ir.SymbolTable(self._module)[symbol]
+        other = find_symbol(self._ir, self._module, symbol)
         self._rename(function, symbol)
-        return other.operation
+        return other
 
     def _attributes_in(self, function: Handle) -> list[Handle]:
         maps = (op.attributes for op in nested_ops(self._ir, function))

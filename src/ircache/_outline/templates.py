@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from typing_extensions import override
 
 from .._base import defines, items_of, length_of, pairs, state_of
-from .._keys import BY_IDENTITY, MAX_DEPTH, MAX_GROWABLE_ITEMS, Kind, rule_for
-from .._mlir import Handle, Role, handle_address, is_value_list, plain, visible_at
+from .._keys import BY_IDENTITY, MAX_DEPTH, MAX_GROWABLE_ITEMS, Kind, is_log, rule_for
+from .._mlir import Handle, Role, binding_of, handle_address, is_value_list, plain, visible_at
 
 
 class Slot(NamedTuple):
@@ -63,7 +63,7 @@ class Flattener:
     def flatten(self, obj: Any, *, is_self: bool = False) -> Any:
         # Any attribute of a builder may be left over from IR that is gone.
         is_builder = is_self and not rule_for(type(obj)).role and not _is_frozen(obj)
-        return self._flatten(obj, False, is_builder)
+        return self._flatten(obj, is_in_object=False, may_be_dead=is_builder)
 
     def _flatten(self, obj: Any, is_in_object: bool, may_be_dead: bool) -> Any:
         cls = type(obj)
@@ -74,16 +74,16 @@ class Flattener:
             return self._given[id(obj)]
         if id(obj) in self._open or len(self._open) >= MAX_DEPTH:
             return obj  # Keying refuses it, and any Value in it counts as captured.
-        is_log = is_in_object and rule.is_growable
+        is_listed = is_in_object and rule.is_growable
         if (
             not _is_transparent(cls)
             or id(obj) in self.static
-            or (is_log and length_of(obj) > MAX_GROWABLE_ITEMS)
+            or (is_listed and (length_of(obj) > MAX_GROWABLE_ITEMS or is_log(obj, of_values=False)))
             or (is_in_object and self.is_older(obj))
         ):
             return self.static.setdefault(id(obj), obj)
 
-        count, may_be_dead = len(self.values), may_be_dead or is_log
+        count, may_be_dead = len(self.values), may_be_dead or is_listed
         self._open.add(id(obj))
         items = tuple(self._flatten(item, is_in_object, may_be_dead) for item in _items(obj))
         node = Node(cls, items, self._attributes(obj, may_be_dead))
@@ -108,14 +108,13 @@ class Flattener:
 
     def _is_visible(self, handle: Handle) -> bool:
         """Whether a handle that may be dead has the address of IR of its kind that is in use."""
-        if self._visible is None:
-            return True
-        at = handle_address(handle)
-        return at in self._visible and self._visible[at] is rule_for(type(handle)).role
+        return self._visibility is None or self._visibility(handle)
 
     @functools.cached_property
-    def _visible(self) -> dict[int, Role] | None:
-        return visible_at(self._ir, self._ip)
+    def _visibility(self) -> Callable[[Handle], bool] | None:
+        binding = binding_of(self._ir)
+        ip = binding and (self._ip or binding.current_ip())
+        return visible_at(binding, ip) if binding and ip else None
 
     def _handle(self, obj: Any) -> Any:
         role = rule_for(type(obj)).role

@@ -14,11 +14,13 @@ from .._mlir import (
     contents_of,
     dependents_of,
     note_change,
+    ops_before,
     owner_of,
     symbol_name,
 )
 from .._observe import EvictionCause, count_wrapper_seconds
 from .edits import evict
+from .index import addresses_in_key
 from .scopes import ContextScope, ModuleScope, Scope, contexts
 
 
@@ -32,21 +34,49 @@ def set_attribute(method: str, binding: Binding, op: Handle, name: str, is_new: 
     if parent.modules:
         kept += _module_scopes_kept(parent, binding, op, name, is_new, method)
     if kept:
-        _end_dependents(kept, binding, op, method)
+        _end_dependents(kept, binding, op, is_new, method)
     count_wrapper_seconds(perf_counter() - start)
 
 
-def _end_dependents(scopes: list[Scope], binding: Binding, op: Handle, method: str) -> None:
+def _end_dependents(
+    scopes: list[Scope], binding: Binding, op: Handle, is_new: bool, method: str
+) -> None:
     dependents = dependents_of(binding.ir, op)
     # A body may have read the attributes of the operations around its insertion point.
     inside = contents_of(binding.ir, op) if len(op.regions) else set()
     for scope in scopes:
         ip = getattr(scope, "ip", None)
-        if dependents is None or inside is None or (inside and _is_in(ip, inside)):
+        if is_new and ip is None:
+            _end_takers(scope, dependents or {address(op)}, method)
+        elif dependents is None or inside is None or (inside and _is_in(ip, inside)):
             _empty(scope, method)
         else:
-            for store, index in scope.indexed_stores():
-                evict(store, index.entries_holding(dependents | inside, or_unknown=True), method)
+            _end_holders(scope, dependents | inside, op, is_new, method)
+
+
+def _end_holders(scope: Scope, addresses: set[int], op: Handle, is_new: bool, method: str) -> None:
+    for store, index in scope.indexed_stores():
+        if not index.may_list(addresses):
+            continue
+        evict(store, index.entries_holding(addresses), method)
+        # A builder holds the function that it is filling, whatever its bodies read.
+        around = set(map(address, ancestors(op)[1:]))
+        wrapping = index.entries_wrapping(addresses - around)
+        if wrapping and not (is_new and _is_newest(op, getattr(scope, "ip", None))):
+            evict(store, wrapping, method)
+
+
+def _end_takers(scope: Scope, addresses: set[int], method: str) -> None:
+    """A new attribute leaves a symbol what it was, and a miss might define that symbol again."""
+    for store, index in scope.indexed_stores():
+        entries = index.entries_holding(addresses)
+        evict(store, [entry for entry in entries if addresses & addresses_in_key(entry)], method)
+
+
+def _is_newest(op: Handle, ip: Handle | None) -> bool:
+    """No body that has built at `ip` can have been given the op that comes last there."""
+    before = None if ip is None else ops_before(ip)
+    return next(map(address, before or ()), None) == address(op)
 
 
 def _is_in(ip: Handle | None, blocks: set[int]) -> bool:

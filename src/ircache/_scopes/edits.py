@@ -46,7 +46,7 @@ def edit(method: str, subjects: Sequence[Any], reach: Reach, apply: Callable[[],
         note_move()
         if reach > Reach.VALUES:
             note_free(context and key)
-        spared = set() if reach is Reach.TYPES else _unaffected_scopes(context, handles, method)
+        spared = set() if reach is Reach.TYPES else _prepare_scopes(context, handles, method)
         if context is None or key in contexts:
             _end_stale_entries(context, reach, method, spared)
         count_wrapper_seconds(perf_counter() - start)
@@ -69,8 +69,11 @@ def _context_of_any(handles: list[Handle]) -> Handle | None:
         return _NO_CONTEXT
 
 
-def _unaffected_scopes(context: Handle | None, handles: list[Handle], method: str) -> set[Scope]:
-    """The scopes of other modules than the edit's. Their entries that hold its IR are ended."""
+def _prepare_scopes(context: Handle | None, handles: list[Handle], method: str) -> set[Scope]:
+    """Note each scope's module, and return the scopes of other modules than the edit's.
+
+    Those of their entries that hold the edited module's IR are ended here.
+    """
     if context is not None:
         # A scope that opened after this edit could not know whether its block is still there.
         for ip in entered_ips(local.thread, context):
@@ -80,7 +83,7 @@ def _unaffected_scopes(context: Handle | None, handles: list[Handle], method: st
     for parent in filter(None, parents):
         for scope in parent.insertion_points.copy():
             if scope.root is None:
-                root = root_of(scope.ip)
+                root = None if id(scope.ip) in local.thread.maybe_erased else root_of(scope.ip)
                 scope.root = UNKNOWN_ROOT if root is None else address(root)
         is_in_use = parent.modules or any(scope.caches for scope in parent.insertion_points)
         roots = _roots_of(handles) if is_in_use or may_move(method) else {}
@@ -108,7 +111,8 @@ def _spare(parent: ContextScope, roots: dict[int, Handle], method: str) -> set[S
         unsearched = [
             (store, index)
             for store, index in indexed
-            if store.table.may_hold_foreign_ir and index.searched.get(at) != store.table.additions
+            if index.searched.get(at) != store.table.additions
+            and (store.table.may_hold_foreign_ir or index.has_wrappers())
         ]
         binding = rule_for(type(root)).binding
         inside = contents_of(binding.ir, root) if unsearched and binding else None
@@ -116,7 +120,7 @@ def _spare(parent: ContextScope, roots: dict[int, Handle], method: str) -> set[S
             if inside is None:
                 evict(store, store.table.entries(), method)
             else:
-                evict(store, index.entries_holding(inside, or_unknown=True), method)
+                evict(store, index.entries_holding(inside) + index.entries_wrapping(inside), method)
             index.searched = {at: store.table.additions}
     return {*others, *(scope for scope in list(parent.modules.values()) if scope.root not in roots)}
 

@@ -59,6 +59,7 @@ class Store:
         key: Key,
         result: Any,
         origin: Origin,
+        seconds: float,
         arguments: Iterable[Any] = (),
         weakly: Iterable[Any] = (),
     ) -> Bypass | None:
@@ -76,6 +77,7 @@ class Store:
             callback = functools.partial(_owner_collected, weakref.ref(self), key.tokens)
             objects = tuple(Weak(obj, callback) if id(obj) in weak else obj for obj in objects)
         entry = self.config.entry_class(key.tokens, objects, result, origin)
+        entry.seconds = seconds
         return self._admit(entry, rivals, arguments)
 
     def _admit(

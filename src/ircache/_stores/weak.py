@@ -46,7 +46,8 @@ class WeakStore(Store):
             result = weaken(result)
         else:
             objects = tuple(map(weaken, objects))
-        entry = self.config.entry_class(entry.tokens, objects, result, entry.origin)
+        entry, strong = self.config.entry_class(entry.tokens, objects, result, entry.origin), entry
+        entry.seconds = strong.seconds
         # The callbacks hold this store weakly, or they would tie it into a cycle.
         callback = functools.partial(_collected, weakref.ref(self), entry)
         self._add_watched(entry, rivals, [weakref.ref(obj, callback) for obj in weak.values()])

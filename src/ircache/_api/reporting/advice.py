@@ -12,6 +12,7 @@ from .text import duration, plural
 # Below these, a rate or a time says little.
 _ENOUGH_MISSES = 20
 _ENOUGH_SECONDS = 0.001
+_DOUBTFUL_SECONDS = 0.05
 
 _REMEDIES: dict[str, str] = {
     BypassReason.UNKEYABLE: "Teach it with register_key(), or leave it out with ignore= or key=.",
@@ -38,6 +39,9 @@ def advise(total: Total) -> list[str]:
     if total.stats.storage:
         return [*_on_storage(total), *_on_bypasses(total, _PERSISTENT_REMEDIES)]
     causes = [*_on_bypasses(total, _REMEDIES), *_on_edits(total), *_on_misses(total)]
+    if total.unchecked:
+        hits = plural(total.unchecked, "hit", "hits")
+        causes.append(f"check mode passed over {hits}, since the body moves or frees IR.")
     return [*causes, *_on_overhead(total)]
 
 
@@ -82,7 +86,8 @@ def _on_misses(total: Total) -> Iterator[str]:
     elif total.late_repeats > total.stats.misses / 4:
         yield (
             "its scopes are too short: calls repeat after their scope has closed. Enter one "
-            "insertion point for many calls, pass it as ip=, or give a wider scope= for types."
+            "InsertionPoint for many calls, pass the same one as ip=, or give a wider scope= "
+            "for types."
         )
     elif not total.stats.hits:
         yield "no call has hit. cache_explain() says why a call would miss."
@@ -90,6 +95,8 @@ def _on_misses(total: Total) -> Iterator[str]:
 
 def _on_overhead(total: Total) -> Iterator[str]:
     avoided, overhead = savings(total)
+    if total.stats.calls == total.stats.hits + 1 and avoided > _DOUBTFUL_SECONDS:
+        yield "its body ran only once, and a first run is slow, so the time saved may be far less."
     if overhead < _ENOUGH_SECONDS or overhead < avoided / 2:
         return
     text = f"the cache took {duration(overhead)}, and its hits avoided {duration(avoided)}."

@@ -17,17 +17,7 @@ class Savings(NamedTuple):
 
 
 def savings(total: Total) -> Savings:
-    """A persistent entry records the time of its body. In memory, only the sum is known."""
-    stats = total.stats
-    if storage := stats.storage:
+    """A hit is taken to avoid the time that its entry took to make."""
+    if storage := total.stats.storage:
         return Savings(storage.saved_seconds, storage.saved_seconds - storage.net_seconds)
-    return Savings(stats.hits * _typical_body_seconds(total), total.overhead_seconds)
-
-
-def _typical_body_seconds(total: Total) -> float:
-    """The slowest run is left out, since a first one often pays for imports."""
-    stats = total.stats
-    runs = stats.calls - stats.hits
-    if runs > 1 and total.slowest_body_seconds:
-        return (stats.body_seconds - total.slowest_body_seconds) / (runs - 1)
-    return stats.body_seconds / max(runs, 1)
+    return Savings(total.avoided_seconds, total.overhead_seconds)
