@@ -3,7 +3,7 @@ PYTHON ?= python3
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_c/*)
 export PATH := $(PATH):$(abspath .envs/valkey/bin)
 
-.PHONY: demo test test-slow test-torch lint bench bench-quick clean
+.PHONY: demo test test-slow test-torch lint bench bench-quick bench-production clean
 
 demo: .venv/ready
 	.venv/bin/python examples/demo.py
@@ -29,6 +29,9 @@ bench: .venv-bench/ready $(if $(shell command -v micromamba),.envs/valkey/ready 
 bench-quick: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/run.py --quick
 
+bench-production: .venv-production/ready
+	.venv-production/bin/python benchmarks/bench_production.py $(ARGS)
+
 clean:
 	rm -rf .venv .venv-* .envs build dist src/*.egg-info src/ircache/*.so
 
@@ -50,6 +53,13 @@ endef
 .venv-bench/ready: $(INSTALL_INPUTS)
 	$(PYTHON) -m venv .venv-bench
 	$(call install,-e ".[cute]" -e ".[numba]" --group iree --group jax --group bench)
+
+# The kernels are only compiled, so their own requirements, which are for a GPU, are left out.
+.venv-production/ready: $(INSTALL_INPUTS)
+	$(PYTHON) -m venv .venv-production
+	$(@D)/bin/python -m pip install -q --no-deps \
+		triton==3.9.0 flash-attn-4==4.0.0b43 quack-kernels==0.6.5
+	$(call install,-e ".[redis]" torch==2.13.0 nvidia-cutlass-dsl==4.9.0 einops "apache-tvm-ffi<0.2")
 
 .envs/upstream/ready: $(INSTALL_INPUTS)
 	test -d $(@D) || micromamba create -q -y -p $(abspath $(@D)) -c conda-forge \

@@ -1,6 +1,6 @@
 """CuTe DSL on kernels of flash-attn-4 and quack: stock, a cold store and a warm one.
 
-docs/cute.md says what to install. The workload `small` needs only CuTe DSL.
+`make bench-production` installs them. The workload `small` needs only CuTe DSL.
 """
 
 import argparse
@@ -58,17 +58,25 @@ def compile_times(names, rounds):
     table("Where it goes, in seconds", ["", *STEPS], rows)
 
 
-def hit_rates(names):
-    def rate(name, mode, **env):
-        counts = measure(name, mode, **env)["helpers"]
-        return f"{counts['hits'] / sum(counts.values()):.0%}"
+def helpers(names, rounds):
+    def compare(name, modes, **env):
+        """Each mode's hit rate, and its least time to trace as a multiple of stock's."""
+        runs = collections.defaultdict(list)
+        for _ in range(rounds):
+            for mode in ("stock", *modes):
+                runs[mode].append(measure(name, mode, CUTE_DSL_DRYRUN="1", **env))
+        least = {mode: min(run["seconds"]["tracing"] for run in runs[mode]) for mode in runs}
+        for mode in modes:
+            counts = runs[mode][0]["helpers"]
+            yield f"{counts['hits'] / sum(counts.values()):.0%}, {least[mode] / least['stock']:.2f}"
 
     lines = {"CUTE_DSL_LINEINFO": "1"}
     rows = [
-        [name, rate(name, "memory"), rate(name, "memory", **lines), rate(name, "shared", **lines)]
+        [name, *compare(name, ["memory"]), *compare(name, ["memory", "shared"], **lines)]
         for name in names
     ]
-    table("Hits of the helpers", ["", "default", "line info", "and share_locations"], rows)
+    headings = ["", "default", "line info", "and share_locations"]
+    table("The helpers' hits, and the time to trace against stock's", headings, rows)
 
 
 def sharing(name):
@@ -93,7 +101,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--table", choices=("times", "hits", "sharing"), default="times")
+    parser.add_argument("--table", choices=("times", "helpers", "sharing"), default="times")
     options = parser.parse_args()
     names = options.names or [name for name in WORKLOADS if name != "small"]
     if unknown := set(names) - WORKLOADS.keys():
@@ -102,8 +110,8 @@ def main():
         parser.error("--rounds must be at least 1")
     if options.table == "times":
         compile_times(names, options.rounds)
-    elif options.table == "hits":
-        hit_rates(names)
+    elif options.table == "helpers":
+        helpers(names, options.rounds)
     else:
         sharing(names[0])
 

@@ -149,7 +149,8 @@ def main(name, mode):
         os.environ[variable] = architecture.removesuffix("a")
     # There is no GPU to ask for its size, and quack's own disk cache would skip the compile.
     os.environ.update(FLASH_ATTENTION_NUM_SMS="132", QUACK_CACHE_ENABLED="0")
-    warnings.simplefilter("ignore", DeprecationWarning)
+    for category in (DeprecationWarning, UserWarning):
+        warnings.simplefilter("ignore", category)
     if mode != "stock":
         from ircache.integrations import cute
 
