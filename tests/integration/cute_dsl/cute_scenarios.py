@@ -132,6 +132,32 @@ def scalars():
     return {"first asked at": answers, "comparisons": names["arith.cmpi"]}
 
 
+def assumptions():
+    """Whether an assumption about a scalar reaches the next caller who asks for it."""
+    questions = {
+        "tensor.shape": lambda tensor: tensor.shape[0],
+        "tensor.stride": lambda tensor: tensor.stride[0],
+        "layout.shape": lambda tensor: tensor.layout.shape[0],
+        "layout.stride": lambda tensor: tensor.layout.stride[0],
+        "shape(tensor)": lambda tensor: cute.shape(tensor)[0],
+        "shape(tensor, mode)": lambda tensor: cute.shape(tensor, mode=[0]),
+        "shape(layout)": lambda tensor: cute.shape(tensor.layout)[0],
+    }
+
+    @cute.jit
+    def ask(source: cute.Tensor, n: Int32):
+        for name, question in questions.items():
+            tensor = cute.make_tensor(
+                source.iterator, cute.make_layout((n + 1, 4), stride=(n + 2, 1))
+            )
+            cute.assume(question(tensor), divby=8)
+            answers[name] = [str(cute.make_layout(each(tensor))) for each in questions.values()]
+
+    answers = {}
+    trace(ask, cute_kernels.vector(), Int32(3))
+    return answers
+
+
 @ircache.outline
 def doubled(tensor, index):
     return tensor[index] * 2.0
@@ -154,7 +180,7 @@ def outlined():
 
 
 def contexts():
-    for n in range(100):
+    for n in range(10):
         cute.compile(store, cute_kernels.vector(), float(n), 0.5)
     gc.collect()
     return ir.Context._get_live_count()

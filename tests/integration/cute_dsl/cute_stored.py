@@ -1,4 +1,4 @@
-"""Runs scenarios under `stock`, `persistent` or as started, and prints JSON.
+"""Runs scenarios under `stock`, `memory`, `persistent` or as started, and prints JSON.
 
 Each compile is reported as its outcome and what it made.
 """
@@ -15,13 +15,15 @@ from ircache.integrations import cute as integration
 mode, *scenarios = sys.argv[1:]
 if mode == "persistent":
     integration.install(persistent=True)
+elif mode == "memory":
+    integration.install()
 
 import cute_kernels  # noqa: E402
 import cutlass  # noqa: E402
 from cubins import embedded_cubins  # noqa: E402
 from cutlass import Int32, cute  # noqa: E402
 from cutlass._mlir import ir  # noqa: E402
-from cutlass.base_dsl.compiler import PostCompileHookContext  # noqa: E402
+from cutlass.base_dsl.compiler import Compiler, PostCompileHookContext  # noqa: E402
 from cutlass.cute.runtime import make_ptr  # noqa: E402
 from cutlass.cutlass_dsl import CuTeDSL  # noqa: E402
 
@@ -145,6 +147,23 @@ def uses():
     with PostCompileHookContext(CuTeDSL._get_dsl().compiler_provider, mark):
         results["hook"] = compile(*store(offset=8), read=is_marked)
     return results
+
+
+def hidden_input():
+    """The error from a compiler whose optimization level changes behind the integration's back."""
+    stock, levels = Compiler.compile, iter("30")
+
+    def changing(self, module, pipeline, *args, **kwargs):
+        pipeline = pipeline.replace("opt-level=3", f"opt-level={next(levels)}")
+        return stock(self, module, pipeline, *args, **kwargs)
+
+    Compiler.compile = changing
+    integration.install(persistent=True)
+    cute.compile(*store())
+    try:
+        cute.compile(*store())
+    except Exception as error:
+        return str(error)
 
 
 print(json.dumps({name: globals()[name]() for name in scenarios}))

@@ -57,6 +57,12 @@ def test_scalars_hit_when_they_hold_the_same(run):
     assert run("scalars", "ircache") == expected
 
 
+def test_an_assumption_reaches_the_same_callers_as_in_stock(run):
+    stock = run("assumptions", "stock")
+    assert run("assumptions", "ircache") == stock
+    assert run("assumptions", "ircache", IRCACHE_CHECK="1") == stock
+
+
 def test_a_tensor_passes_into_an_outlined_function(run):
     assert run("outlined", "ircache") == [2, 1, True]
 

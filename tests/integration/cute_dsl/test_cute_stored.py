@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -56,9 +57,16 @@ def test_a_stored_function_is_exported_run_and_hooked(runs):
 
 def test_the_command_and_check_mode(runs, tmp_path):
     """Check mode runs each helper's body on every hit, and compiles each stored kernel again."""
-    start = "-m", "ircache", "run", "--cute", "--persistent", "--check"
-    cold, warm = (run(tmp_path, "as started", "kernels", start=start) for _ in range(2))
+    start = "-m", "ircache", "run", "--cute", "--persistent"
+    cold, warm = (
+        run(tmp_path, "as started", "kernels", start=start, IRCACHE_CHECK="1") for _ in range(2)
+    )
     compare([runs[0], cold, warm], "kernels")
+
+
+def test_check_mode_finds_an_input_that_is_not_in_the_key(tmp_path):
+    found = run(tmp_path, "memory", "hidden_input", IRCACHE_CHECK="1")
+    assert re.search(r"cutlass.cute.compile\S+\s+gives\s+another\s+result", found["hidden_input"])
 
 
 def test_two_processes_with_one_server_compile_once(runs, tmp_path):

@@ -27,7 +27,7 @@ def install() -> None:
         sys.meta_path.insert(0, AfterImport("cutlass".__eq__, functools.partial(_patch, cached)))
 
 
-@dataclasses.dataclass(repr=False)
+@dataclasses.dataclass
 class _Compile:
     """One call of `Compiler.compile`.
 
@@ -49,9 +49,6 @@ class _Compile:
         build = sys.modules[IR], os.path.basename(str(sys.modules[NATIVE].__file__))
         options = self.pipeline.text, self.arguments, _inputs.environment()
         return fingerprint(self.module), locations, options, self.pipeline.file_digests(), build
-
-    def __repr__(self) -> str:
-        return f"<a kernel for {self.pipeline.architecture}>"
 
 
 def _key(job: _Compile) -> object:

@@ -7,10 +7,10 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ..._api import lru_cache_ir
-from ..._keys import register_key
 from ..._mlir import AfterImport, Reach
 from ..._scopes import hooks
-from ._layout import CONTROL_FLOW, DECORATOR, LOCATIONS, SCALARS, parameters
+from . import _scalars
+from ._layout import CONTROL_FLOW, DECORATOR, LOCATIONS, SCALARS, parameters, returns_scalars
 
 
 def install(share_locations: bool) -> None:
@@ -28,7 +28,7 @@ def _patch(share_locations: bool, module: ModuleType) -> None:
         # CuTe DSL takes an op's line from the first frame outside these packages.
         namespace["_FRAMEWORK_MODULE_PREFIXES"] += ("ircache",)
     elif module.__name__ == SCALARS:
-        register_key(namespace["Numeric"], _scalar_key)
+        _scalars.register_keys(namespace["Numeric"])
 
 
 def _is_part_of_building(frame: FrameType | None, reach: Reach) -> bool:
@@ -46,18 +46,18 @@ def _is_part_of_building(frame: FrameType | None, reach: Reach) -> bool:
     return False
 
 
-def _scalar_key(scalar: Any) -> object:
-    return scalar.value
-
-
 def _make_decorator(share_locations: bool) -> Callable[..., Any]:
     def replacement(maxsize: int | None = 128, typed: bool = True) -> Callable[[Any], Any]:
         def decorate(function: Any) -> Any:
             ignore = ("loc",) if share_locations and "loc" in parameters(function) else ()
-            cached = lru_cache_ir(maxsize, typed, ignore=ignore)(function)
+            cache = lru_cache_ir(maxsize, typed, ignore=ignore)
+            if returns_scalars(function):
+                helper, cached = _scalars.cache_as_stock(function, cache)
+            else:
+                helper = cached = cache(function)
             # CuTe DSL's own decorators copy a function's `__dict__`, and so pass these on.
-            vars(cached).update(cache_info=cached.cache_info, cache_clear=cached.cache_clear)
-            return cached
+            vars(helper).update(cache_info=cached.cache_info, cache_clear=cached.cache_clear)
+            return helper
 
         return decorate
 

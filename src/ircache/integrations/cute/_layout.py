@@ -15,6 +15,7 @@ COMPILER = "cutlass.base_dsl.compiler"
 IR = "cutlass._mlir.ir"
 NATIVE = "cutlass._mlir._mlir_libs._cutlass_ir"
 HOOK = "_post_compile_hook"
+_RETURN_SCALARS = {"shape", "shape_method", "stride", "stride_method", "dice", "toint"}
 
 # Each module's top-level definition. Parsing these files would take 0.1 s, so they are searched.
 _DEFINITIONS = {
@@ -43,6 +44,12 @@ def is_known_compiler(compiler: Any) -> bool:
     constructor = _code(getattr(compiler, "__init__", None))
     takes = parameters(getattr(compiler, "compile", None))[1:3]
     return takes == ["module", "pipeline"] and bool(constructor and HOOK in constructor.co_names)
+
+
+def returns_scalars(function: Any) -> bool:
+    """Whether this is one of CuTe DSL's helpers whose results may hold an `Int32` or its kin."""
+    is_builtin = str(getattr(function, "__module__", "")).startswith("cutlass.")
+    return is_builtin and function.__name__ in _RETURN_SCALARS
 
 
 def parameters(function: Any) -> list[str]:
