@@ -1,5 +1,6 @@
 """A tower of helpers, inlined and outlined, on upstream MLIR or else on IREE."""
 
+import functools
 import hashlib
 import json
 import sys
@@ -13,7 +14,7 @@ import ircache
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 from cpu import PACKAGE, compile_module, count_ops, ir
-from tiny_dsl import arith, fold, func, trace
+from tiny_dsl import arith, func, trace
 from tower import SIZE, leaf, tower
 
 LEVELS = 2 if QUICK else 4
@@ -42,16 +43,19 @@ def peak_mb():
     return max(memory_mb("VmHWM"), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 
 
-def call_cost(size=1_000, calls=1_000):
-    """What a call that is not inlined adds at run time, in a loop over a helper of five ops."""
+def call_cost(size=100_000, calls=8):
+    """What a call that is not inlined adds at run time. IREE inlines every call, so it has none."""
 
     def compiled(decorate):
         step = decorate(leaf)
-        return compile_module(
-            trace(lambda i, data: fold(calls, data[i], lambda _, x: step(x)), size)
-        )
 
-    kept = ircache.outline(attributes={"no_inline": "unit"})
+        def kernel(index, data):
+            return functools.reduce(lambda x, _: step(x), range(calls), data[index])
+
+        return compile_module(trace(kernel, size))
+
+    # LLVM would inline so small a function, unless it is told not to.
+    kept = ircache.outline(attributes={"passthrough": '["noinline"]'})
     data = np.linspace(0.1, 0.9, size, dtype=np.float32)
     runs = {"inlined": compiled(DECORATORS["inlined"]), "a call": compiled(kept)}
     np.testing.assert_array_equal(*(run(data) for run in runs.values()))
@@ -106,7 +110,8 @@ def main():
     ]
     title = f"{LEVELS} levels of helpers on {PACKAGE}, with identical answers"
     table(title, ["", *DECORATORS, "ratio"], rows)
-    call_cost()
+    if PACKAGE == "mlir":
+        call_cost()
     sizes = specialisations((100, 1_000), 50) if QUICK else specialisations((1_000, 10_000), 500)
     rows = [[f"{n:,}", *(f"{t:.0f}" for t in times)] for n, times in sizes]
     table("Module size", ["specialisations", "µs for a new one", "µs for a repeat"], rows)
