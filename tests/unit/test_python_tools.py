@@ -176,6 +176,16 @@ def test_annotations_are_never_evaluated(module, name, options):
     assert not evaluated
 
 
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="older Pythons evaluate annotations at once")
+def test_a_persistent_cache_takes_annotations_that_name_a_later_class(tmp_path):
+    @ircache.persistent_cache_ir(directory=tmp_path, ignore=["loc"])
+    def double(x, loc: Later = None) -> Later:  # noqa: F821
+        return 2 * x
+
+    assert double(1) == double(x=1, loc="elsewhere") == 2
+    assert counts(double) == (1, 1, 0)
+
+
 def test_annotations_can_be_read_through_a_cache():
     @ircache.lru_cache_ir
     def widen(x: int, /, *, to: "float" = 1.0) -> float:

@@ -1,10 +1,10 @@
 """From a call to the name of its entry."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from inspect import Parameter
 from typing import Any, NamedTuple
 
+from .._base import signature
 from .._call import Args, Kwargs, Options
 from .._observe import Bypass, BypassReason
 from .handles import is_copied
@@ -123,6 +123,6 @@ class _Parameters:
 
 def _parameters(function: Callable[..., Any], *, follow_wrapped: bool) -> list[Parameter]:
     try:
-        return list(inspect.signature(function, follow_wrapped=follow_wrapped).parameters.values())
+        return list(signature(function, follow_wrapped=follow_wrapped).parameters.values())
     except (TypeError, ValueError):
         return []

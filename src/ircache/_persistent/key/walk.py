@@ -6,14 +6,13 @@ Each function, class and global becomes one part of the key.
 import builtins
 import functools
 import importlib.util
-import inspect
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from ..._base import defines, state_of
+from ..._base import defines, signature, state_of
 from ..._keys import ir_digest
 from ..._mlir import Handle, HandleClass, Role, classify, problem_with, values_of
 from . import definitions
@@ -66,7 +65,7 @@ class Walk(Encoder):
         self._ignored_defaults: set[str] = set()
         if ignore and isinstance(self._root, FunctionType):
             # A parameter's name must not also hide a helper's global of the same name.
-            self._ignored_defaults = self._ignored & {*inspect.signature(self._root).parameters}
+            self._ignored_defaults = self._ignored & {*signature(self._root).parameters}
             self._ignored -= self._ignored_defaults
         self._dynamic = definitions.dynamic_objects()
 
