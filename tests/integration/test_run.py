@@ -109,6 +109,7 @@ def test_the_json_format(run, tmp_path):
         (["--json", "missing/out.json", "program.py"], "missing/out.json"),
         (["--json", ".", "program.py"], "directory"),
         (["--json", "program.py", "program.py"], "it is the script"),
+        (["--json", "program.py", "model.mlir"], "it is a Python file"),
     ],
 )
 def test_errors_come_before_the_program_starts(run, args, message):
@@ -218,6 +219,18 @@ def test_the_report_survives_a_closed_pipe(tmp_path, closed, action):
     assert wrapped.returncode == plain.returncode
     assert "thrashes" in (tmp_path / "out.json").read_text()
     assert "stderr" in closed or b"thrashes" in wrapped.stderr
+
+
+def test_a_programs_flag_may_look_like_a_short_form_of_ours(run):
+    assert run("run", "program.py", "--c", ending="print(sys.argv[1:])").stdout == "['--c']\n"
+
+
+def test_json_on_standard_output_follows_the_programs_own(tmp_path):
+    (tmp_path / "program.py").write_text("print('first')")
+    command = [sys.executable, "-m", "ircache", "run", "--json", "/dev/stdout", "program.py"]
+    with open(tmp_path / "out.txt", "w") as output:
+        subprocess.run(command, cwd=tmp_path, stdout=output, check=True)
+    assert (tmp_path / "out.txt").read_text().startswith('first\n{\n  "version": 1')
 
 
 def test_a_json_path_may_start_with_a_tilde(tmp_path):

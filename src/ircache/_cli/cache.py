@@ -5,11 +5,8 @@ ircache imports can shadow a program's own modules.
 """
 
 import argparse
-import contextlib
 import math
-import os
 import re
-import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -84,11 +81,13 @@ def _run(parser: argparse.ArgumentParser, action: Action, options: argparse.Name
         parser.exit(1, f"{parser.prog}: cannot use {settings.directory}: {error}\n")
     data = {"version": 1, "directory": settings.directory, **data}
     text = json.dumps(data, indent=2) if options.json else "\n".join(lines)
-    with (
-        contextlib.suppress(BrokenPipeError),  # As with `ircache cache list | head`.
-        open(os.dup(sys.stdout.fileno()), "w", errors="backslashreplace") as output,
-    ):
-        print(text, file=output)
+    try:
+        with open(1, "w", errors="backslashreplace", closefd=False) as output:
+            print(text, file=output)
+    except BrokenPipeError:
+        pass  # The reader has seen enough, as in `ircache cache list | head`.
+    except OSError as error:
+        parser.exit(1, f"{parser.prog}: cannot write its output: {error.strerror}\n")
     return 0
 
 

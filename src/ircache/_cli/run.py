@@ -20,6 +20,7 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
         "run",
         usage="ircache run [-h] [--json FILE] [--check] [--cute [--persistent]] "
         "(script | -m module) [args ...]",
+        allow_abbrev=False,  # A program's own `--c` would be refused as ambiguous.
         help="run a program and report on its caches",
         description="Run a program as python would, print a report of its caches to standard "
         "error, and exit with its status.",
@@ -81,6 +82,8 @@ def _check_output(path: str, script: str) -> str | None:
         os.remove(path)
     elif os.path.exists(script) and os.path.samefile(path, script):
         return "it is the script"
+    elif path.endswith(".py"):  # The script was probably taken for the flag's value.
+        return "it is a Python file"
     return None
 
 
@@ -96,7 +99,9 @@ def _report(json_path: str | None, process: int) -> None:
                 getattr(sys, name).flush()
         if json_path:
             try:
-                with open(json_path, "w", encoding="utf-8") as file:
+                # /dev/stdout may lead to a file that holds the program's output.
+                mode = "a" if os.path.dirname(json_path) in ("/dev", "/dev/fd") else "w"
+                with open(json_path, mode, encoding="utf-8") as file:
                     file.write(f"{json.dumps(result.to_dict(), indent=2)}\n")
             except OSError as error:  # The program's own status still stands.
                 text += f"ircache: cannot write {json_path}: {error.strerror}\n"
