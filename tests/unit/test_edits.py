@@ -193,15 +193,18 @@ def test_the_edit_is_named_with_its_line(module):
     assert place in cached.cache_explain(1).detail and place in row["advice"][0]
 
 
-def test_scopes_that_are_too_short_are_named(module):
-    cached = lru_cache_ir(name="short")(constant)
-    for n in range(40):
+@pytest.mark.parametrize(("keys", "calls"), [(4, 1), (100, 1), (10, 5)])
+def test_scopes_that_are_too_short_are_named(module, keys, calls):
+    name = f"short {keys}"
+    cached = lru_cache_ir(name=name)(constant)
+    for statement in range(300):
         with ir.InsertionPoint(module.body):
-            cached(n % 4)
+            for call in range(calls):
+                cached((statement + call) % keys)
     with ir.InsertionPoint(module.body):
-        cached(9)
+        cached(-1)
         assert "too short" in cached.cache_explain(1).detail
-    (row,) = [row for row in ircache.report().to_dict()["caches"] if row["name"] == "short"]
+    (row,) = [row for row in ircache.report().to_dict()["caches"] if row["name"] == name]
     assert "too short" in row["advice"][0] and "ip=" in row["advice"][0]
     assert row["overhead_seconds"] >= 0 >= row["saved_seconds"]
 

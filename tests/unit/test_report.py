@@ -86,3 +86,25 @@ def test_a_hit_avoids_the_time_of_its_own_entry():
     (row,) = [row for row in ircache.report().to_dict()["caches"] if row["name"] == "naps"]
     quick = row["body_seconds"] - 0.11  # The run of `nap(0)` took no longer than this.
     assert 0.06 <= row["saved_seconds"] + row["overhead_seconds"] <= 0.06 + 1000 * quick
+
+
+def test_it_says_when_caching_is_off():
+    cached = ircache.lru_cache_ir(name="turned off")(abs)
+    with ircache.disabled():
+        list(map(cached, range(5000)))
+    (advice,) = row_of("turned off")["advice"]
+    assert "caching is turned off" in advice and "IRCACHE_DISABLE" in advice
+
+
+def test_a_saving_that_rests_on_two_runs_is_called_a_guess():
+    cached = ircache.lru_cache_ir(name="two runs")(time.sleep)
+    list(map(cached, [0.02] * 10 + [0]))
+    assert "rough guess" in row_of("two runs")["advice"][0]
+
+
+def test_caches_of_both_kinds_may_share_a_name(tmp_path):
+    in_memory = ircache.lru_cache_ir(name="both")(time.sleep)
+    list(map(in_memory, [0.02] * 101))
+    ircache.persistent_cache_ir(directory=tmp_path, name="both")(lambda: 1)()
+    row = row_of("both")
+    assert row["saved_seconds"] + row["overhead_seconds"] >= 2

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -23,8 +23,8 @@ OnEvict: TypeAlias = Callable[[EvictionEvent], object]
 
 listeners: list[Listener] = []
 
-_SHORT_SCOPE_ENTRIES = 4
-_UNUSED_KEYS = 64
+_SHORT_SCOPE_ENTRIES = 8
+_UNUSED_KEYS = 512
 
 
 class Metrics:
@@ -39,7 +39,7 @@ class Metrics:
         # The latest cause of each kind of bypass and eviction, for the report's advice.
         self.details: dict[str, str] = {}
         # The hashes of keys that ended unused with a short scope.
-        self._unused_keys: deque[int] = deque(maxlen=_UNUSED_KEYS)
+        self._unused_keys: set[int] = set()
         # How often such a key came again.
         self.late_repeats = 0
         # Check mode has passed over this many hits, since their body edits IR.
@@ -81,11 +81,13 @@ class Metrics:
         if len(entries) <= _SHORT_SCOPE_ENTRIES:
             for number in [hash(entry.tokens) for entry in entries if not entry.hits]:
                 self.late_repeats += number in self._unused_keys
-                self._unused_keys.append(number)
+                self._unused_keys.add(number)
+            if len(self._unused_keys) > _UNUSED_KEYS:
+                self._unused_keys.clear()
 
     def ended_unused(self, tokens: tuple[Any, ...]) -> bool:
         """Whether an entry with these tokens has lately ended with a short scope."""
-        return hash(tokens) in self._unused_keys.copy()
+        return hash(tokens) in self._unused_keys
 
     @guard.locked
     def count_storage(self, amounts: Mapping[str, Any]) -> None:

@@ -12,9 +12,11 @@ from .text import duration, plural
 # Below these, a rate or a time says little.
 _ENOUGH_MISSES = 20
 _ENOUGH_SECONDS = 0.001
+_ENOUGH_RUNS = 3
 _DOUBTFUL_SECONDS = 0.05
 
 _REMEDIES: dict[str, str] = {
+    BypassReason.DISABLED: "IRCACHE_DISABLE and ircache.disabled() do that.",
     BypassReason.UNKEYABLE: "Teach it with register_key(), or leave it out with ignore= or key=.",
     BypassReason.SCOPE_TOO_WIDE: "It can be cached only inside the `with` of that IR.",
     BypassReason.BUILT_ELSEWHERE: "Pass that insertion point as ip=, or enter it around the call.",
@@ -23,7 +25,10 @@ _REMEDIES: dict[str, str] = {
     BypassReason.ONE_SHOT: "Return something that can be used twice, such as a tuple.",
     BypassReason.TOO_LARGE: "Return less, or give the policy a larger maxsize.",
 }
-_PERSISTENT_REMEDIES = _REMEDIES | {BypassReason.TOO_LARGE: "Return a smaller result."}
+_PERSISTENT_REMEDIES = _REMEDIES | {
+    BypassReason.DISABLED: "IRCACHE_DISABLE, ircache.disabled() and CuTe DSL's dumps do that.",
+    BypassReason.TOO_LARGE: "Return a smaller result, or raise that limit if it is a setting.",
+}
 
 STOCK_CUTE = (
     "CuTe DSL was imported without ircache's integration, so it used its own cache. Use "
@@ -85,19 +90,24 @@ def _on_misses(total: Total) -> Iterator[str]:
         yield f"{count:,} entries expired. If calls repeat, ttl is too short."
     elif total.late_repeats > total.stats.misses / 4:
         yield (
-            "its scopes are too short: calls repeat after their scope has closed. Enter one "
-            "InsertionPoint for many calls, pass the same one as ip=, or give a wider scope= "
-            "for types."
+            "its scopes are too short: calls repeat after their scope has closed. Where they "
+            "build in one block, enter one InsertionPoint for many calls, or pass the same one as "
+            "ip=. For types, give a wider scope=."
         )
     elif not total.stats.hits:
         yield "no call has hit. cache_explain() says why a call would miss."
 
 
 def _on_overhead(total: Total) -> Iterator[str]:
-    avoided, overhead = savings(total)
-    if total.stats.calls == total.stats.hits + 1 and avoided > _DOUBTFUL_SECONDS:
-        yield "its body ran only once, and a first run is slow, so the time saved may be far less."
-    if overhead < _ENOUGH_SECONDS or overhead < avoided / 2:
+    stats, (avoided, overhead) = total.stats, savings(total)
+    runs = stats.calls - stats.hits
+    if runs < _ENOUGH_RUNS and stats.hits * stats.body_seconds > _DOUBTFUL_SECONDS:
+        yield (
+            f"its body ran only {'once' if runs == 1 else 'twice'}, and a first run is slow, so "
+            f"the time saved is a rough guess. Time a run with IRCACHE_DISABLE=1."
+        )
+    is_distorted = is_checking() or stats.bypasses[BypassReason.DISABLED] > stats.calls / 2
+    if is_distorted or overhead < _ENOUGH_SECONDS or overhead < avoided / 2:
         return
     text = f"the cache took {duration(overhead)}, and its hits avoided {duration(avoided)}."
     if total.stats.hits >= total.stats.calls / 2:
@@ -119,7 +129,10 @@ def _on_storage(total: Total) -> Iterator[str]:
         yield f"{calls} waited {duration(storage.wait_seconds)} for another caller's result."
     for count, place in ((storage.disk_errors, "folder"), (storage.server_errors, "server")):
         if count:
-            yield f"{plural(count, 'use', 'uses')} of the {place} failed, or found a damaged entry."
+            yield (
+                f"{plural(count, 'use', 'uses')} of the {place} failed, or found an entry that is "
+                f"damaged or has another IRCACHE_SECRET."
+            )
     if count := storage.too_large_to_share:
         yield f"{plural(count, 'result was', 'results were')} too large for the server."
 
@@ -133,7 +146,7 @@ def caveats() -> Iterator[str]:
     if _has_forked or any(".popen_" in name for name in list(sys.modules)):
         yield "Calls in worker processes are left out. A worker can print its own ircache.report()."
     if is_checking():
-        yield "Check mode ran the body on each hit too. The time saved is that of a run without it."
+        yield "Check mode ran the body on each hit too. It slows lookups, so the time saved is low."
 
 
 def _note_fork() -> None:

@@ -18,6 +18,8 @@ class Savings(NamedTuple):
 
 def savings(total: Total) -> Savings:
     """A hit is taken to avoid the time that its entry took to make."""
-    if storage := total.stats.storage:
-        return Savings(storage.saved_seconds, storage.saved_seconds - storage.net_seconds)
-    return Savings(total.avoided_seconds, total.overhead_seconds)
+    avoided, overhead = total.avoided_seconds, total.overhead_seconds
+    if storage := total.stats.storage:  # Caches of both kinds may share a name.
+        avoided += storage.saved_seconds
+        overhead += storage.saved_seconds - storage.net_seconds
+    return Savings(avoided, overhead)
