@@ -39,7 +39,8 @@ def test_no_reference_leaks_over_a_million_calls(module):
     references, blocks = work(1000)
     rounds = 112_000 if ircache._call.IS_ACCELERATED else 8_000
     references_after, blocks_after = work(rounds)
-    assert references_after == references and blocks_after - blocks < 500
+    # The rarest path is taken in every fifth round, so a leak on any path is over this bound.
+    assert references_after == references and blocks_after - blocks < rounds / 10
     assert hits.cache_stats().hits > 7 * rounds and misses.cache_stats().evictions["size"] > 0
 
 

@@ -313,3 +313,45 @@ def test_the_variable_covers_every_thread():
         print(type(concurrent.futures.ThreadPoolExecutor().submit(cached).exception()).__name__)
     """
     assert script(source, env={"IRCACHE_CHECK": " True "}) == "CacheMismatch"
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_use_of_the_result_inside_a_region_is_compared(module, depth):
+    def fill(buffer, depth):
+        if not depth:
+            return use(buffer, constant(state.filler))
+        with ir.InsertionPoint(region()):
+            fill(buffer, depth - 1)
+
+    @lru_cache_ir
+    def table():
+        fill(buffer := constant(0), depth)
+        return buffer
+
+    state.filler = 1
+    with checking():
+        table(), table()
+        assert len(ops(module, "test.use")) == 1
+        state.filler = 2
+        with pytest.raises(CacheMismatch, match="is now 2 : i32, and was 1 : i32"):
+            table()
+
+
+def test_a_scalar_whose_eq_builds_ir_is_compared_by_its_parts(module):
+    cached = lru_cache_ir(lambda: Scalar(state.number))
+    state.number = 1
+    with checking():
+        assert cached() is cached() and not ops(module, "test.cmp")
+        state.number = 2
+        with pytest.raises(CacheMismatch, match="is now"):
+            cached()
+
+
+def test_the_dtype_of_an_array_is_compared():
+    cached = lru_cache_ir(lambda: np.zeros(4, state.dtype))
+    state.dtype = np.float32
+    with checking():
+        assert cached() is cached()
+        state.dtype = np.int32
+        with pytest.raises(CacheMismatch, match="the data of the result"):
+            cached()

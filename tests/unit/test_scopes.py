@@ -290,13 +290,7 @@ def test_a_wrapped_handle_of_another_context_is_not_kept(module):
         value, kind = constant(1), i32()
     result, key = lru_cache_ir(lambda: Scalar(value)), lru_cache_ir(lambda spec: 0)
     result(), key(Spec(kind))
-    assert counts(key) == (0, 0, 1)
-    try:
-        _ = value.context
-    except TypeError:  # Up to MLIR 21, only its IR could tell, and that may be gone.
-        assert counts(result) == (0, 1, 0)
-    else:
-        assert counts(result) == (0, 0, 1)
+    assert counts(key) == counts(result) == (0, 0, 1)
 
 
 def test_explicit_contexts_are_bounded_too(no_automatic_gc):

@@ -35,8 +35,6 @@ class Thread:
         self.recordings: list[Any] = []
         # The `id` of the context that was entered before the wrappers went in, if there is one.
         self.unwatched_context: int | None = None
-        # The `id` of each handle that was entered during the last edit that no scope was told of.
-        self.maybe_erased: set[int] = set()
         # The `id` of each context that this thread is editing.
         self.editing: tuple[int, ...] = ()
         # Above zero while ircache edits IR that only it has seen.

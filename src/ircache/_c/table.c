@@ -137,6 +137,7 @@ PyTypeObject EntryType = {
         {"born", T_DOUBLE, offsetof(Entry, born), READONLY},
         {"seconds", T_DOUBLE, offsetof(Entry, seconds)},
         {"hits", T_PYSSIZET, offsetof(Entry, hits)},
+        {"serial", T_PYSSIZET, offsetof(Entry, serial), READONLY},
         {NULL},
     },
 };

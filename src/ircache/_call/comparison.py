@@ -8,8 +8,19 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from .._base import items_of, length_of, state_of
-from .._keys import MAX_PARTS, Key, Keyer, Kind, Rule, Unkeyable, describe, fingerprint, rule_for
-from .._mlir import Difference, IRComparison, Role, is_value_list, without_ids
+from .._keys import (
+    MAX_PARTS,
+    Key,
+    Keyer,
+    Kind,
+    Rule,
+    Unkeyable,
+    describe,
+    fingerprint,
+    own_equal,
+    rule_for,
+)
+from .._mlir import Difference, IRComparison, Role, is_value_list, uncast, without_ids
 
 _keyer = Keyer(typed=True, hasher=None)
 
@@ -47,10 +58,12 @@ def _compare(path: str, old: Any, new: Any, ir: IRComparison | None) -> Iterable
     is_by_value = rule.kind not in (Kind.IDENTITY, Kind.OWN_HASH, Kind.UNIQUE_RECORD)
     is_unique = issubclass(type(new), enum.Enum | ModuleType) or rule.role is Role.CONTEXT
     if keys[0] and keys[1] and (is_by_value or is_unique) and not keys[1].holds_ir():
-        if not keys[0].is_same(keys[1]):
+        if keys[0].is_same(keys[1]):
+            return ()
+        # An `==` that denies even this builds IR, or has met a NaN, so the parts must decide.
+        if rule.kind is not Kind.OWN_EQUALITY or own_equal(old_rule, old, old) or not state_of(old):
             now, before = _show(new, keys[1]), _show(old, keys[0])
             raise Difference(f"{path} is now {now}, and was {before}")
-        return ()
     return _parts(path, old, new, rule)
 
 
@@ -71,7 +84,7 @@ def _compare_ir(
             raise Difference(f"in {path}, {difference}") from None
     elif path == "the result":  # A part that is further inside may be dead.
         if is_value_list(new):
-            return _zipped(path, list(old), list(new), False)
+            return _zipped(path, uncast(old), uncast(new), False)
         if rule.binding and isinstance(new, rule.binding.ir.Module):
             return [(f"the fingerprint of {path}", _fingerprint(old), _fingerprint(new))]
     return _attributes(path, old, new)
@@ -101,7 +114,7 @@ def _parts(path: str, old: Any, new: Any, rule: Rule) -> Iterable[_Pair]:
             return [*items, *_attributes(path, old, new)]
         return [(f"the length of {path}", length_of(old), length_of(new))]
     try:
-        buffers = [(view.shape, view.tobytes()) for view in (memoryview(old), memoryview(new))]
+        buffers = [(v.format, v.shape, v.tobytes()) for v in (memoryview(old), memoryview(new))]
     except (TypeError, ValueError):
         return _attributes(path, old, new)
     if memoryview(new).format == "O":  # The bytes of an array of objects are their addresses.

@@ -62,6 +62,7 @@ from .stack import (
     has_entered,
     innermost_frame,
     is_inside,
+    may_be_erased,
     wrap_enter,
     wrap_exit,
 )
@@ -75,6 +76,7 @@ from .uses import (
     handle_address,
     nested_ops,
     root_of,
+    uncast,
     value_address,
 )
 from .visibility import visible_at
@@ -130,6 +132,7 @@ __all__ = [
     "is_lossy",
     "is_value_list",
     "lost_properties",
+    "may_be_erased",
     "may_move",
     "module_from_bytes",
     "module_to_bytes",
@@ -149,6 +152,7 @@ __all__ = [
     "scratch",
     "strip_locations",
     "symbol_name",
+    "uncast",
     "unrecorded",
     "uses_outside",
     "value_address",

@@ -97,13 +97,19 @@ def _lose_track(visits: Visits) -> None:
             visits.pop(key, None)
 
 
+class EditedFrame(tuple[Any, Any, Any]):
+    """A `with` block that was open during an edit that no scope was told of."""
+
+    __slots__ = ()
+
+
 def note_edit(is_announced: bool) -> None:
     """Note that blocks are about to change, whether or not the scopes are told."""
     thread = local.thread
     if not (thread.quiet and thread.recordings):  # What a check erases was never listed.
         seen_blocks.clear()
     if not (is_announced or thread.quiet):
-        thread.maybe_erased = {id(frame[0]) for frame in thread.frames}
+        thread.frames[:] = map(EditedFrame, thread.frames)
 
 
 def note_move() -> None:

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from .binding import Handle, address, parent_of, symbol_name
-from .uses import blocks_of, handle_address, items, unwrap_value, users_of
+from .binding import Handle, address, ancestors, parent_of, symbol_name
+from .uses import blocks_of, handle_address, items, nested_ops, uncast, users_of
 
 _WIDTH = 80
 
@@ -16,7 +16,7 @@ class Difference(Exception):
 
 
 class IRComparison:
-    """Use it inside `scratch`, since reading a Value may run a DSL's caster.
+    """Compares pairs of handles, and remembers which ones it has found to correspond.
 
     `new` has the addresses of what the body has made. `served` has those of the results of its own
     cached calls, which may have been made again since. All other IR is compared by identity, and
@@ -34,7 +34,8 @@ class IRComparison:
         self._ir, self._new, self._served = ir, new, served
         self._seen: set[tuple[int | None, int | None]] = set()
         self._queue: deque[tuple[Handle, Handle, bool]] = deque()
-        self._old_values: dict[int | None, Handle] = {}
+        # The cached handle for the address of each op and Value that the body has made.
+        self._olds: dict[int | None, Handle] = {}
         # These hold the addresses of blocks: those that correspond, and those that must.
         self._same_blocks: set[tuple[int, int]] = set()
         self._needed_blocks: dict[tuple[int, int], str] = {}
@@ -61,29 +62,34 @@ class IRComparison:
                 if address(other) not in self._new and symbol_name(other) == name:
                     return self.compare(other, op)
 
-    def compare_with_other_users(self, op: Handle) -> None:
-        """An op that uses part of the result, such as a store, must have a like one that did."""
-        olds = {new: old for old, new in self._seen}
-        operands = [unwrap_value(self._ir, value) for value in items(op.operands)]
-        used = (olds.get(handle_address(value)) for value in operands)
-        old_value = next((self._old_values[at] for at in used if at in self._old_values), None)
-        if old_value is None or address(op) in olds:
+    def compare_with_other_users(self, root: Handle) -> None:
+        """An op that uses part of the result, such as a store, must have a like one that did.
+
+        The user may be inside `root`, as in a loop. All of `root` is then compared.
+        """
+        if address(root) in self._olds:
             return
+        for op in nested_ops(self._ir, root):
+            for value in uncast(op.operands):
+                if (old := self._olds.get(handle_address(value))) is not None:
+                    return self._compare_with_users_of(old, op, root)
+
+    def _compare_with_users_of(self, old_value: Handle, op: Handle, root: Handle) -> None:
+        depth = len(ancestors(op)) - len(ancestors(root))
         difference = Difference(f"the body now uses its result in a '{op.name}'")
         for user in users_of(self._ir, old_value):
-            if user.name == op.name and address(user) not in self._new:
+            around = ancestors(user)[depth:]
+            if user.name == op.name and around and address(user) not in self._new:
                 trial = IRComparison(self._ir, self._new, self._served)
                 trial._seen, trial._same_blocks = set(self._seen), set(self._same_blocks)
                 try:
-                    return trial.compare(user, op)
+                    return trial.compare(around[0], root)
                 except Difference as found:
                     difference = found
         raise difference
 
     def _pair(self, old: Any, new: Any, is_served: bool, what: str) -> None:
         ir = self._ir
-        if not issubclass(type(new), ir._OperationBase):
-            old, new = unwrap_value(ir, old), unwrap_value(ir, new)
         pair = handle_address(old), handle_address(new)
         if pair[0] == pair[1] or pair in self._seen:
             return
@@ -92,10 +98,11 @@ class IRComparison:
         if not is_served and pair[1] not in self._new:
             raise Difference(f"{what} is now other IR from outside the body")
         if issubclass(type(new), ir._OperationBase):
+            self._olds[pair[1]] = old
             self._queue.append((old.operation, new.operation, is_served))
             return
         if not is_served:
-            self._old_values[pair[0]] = old
+            self._olds[pair[1]] = old
         (old_op, old_place), (new_op, new_place) = self._definition(old), self._definition(new)
         _require_same(what, old_place, new_place)
         self._pair(old_op, new_op, is_served, what)
@@ -119,7 +126,7 @@ class IRComparison:
         for what in ("operands", "successors", "regions"):
             counts = (len(getattr(op, what)) for op in (old, new))
             _require_same(f"the number of {what} of {name}", *counts)
-        for index, pair in enumerate(zip(items(old.operands), items(new.operands), strict=True)):
+        for index, pair in enumerate(zip(uncast(old.operands), uncast(new.operands), strict=True)):
             self._pair(*pair, is_served, f"operand {index} of {name}")
         for first, second in zip(items(old.successors), items(new.successors), strict=True):
             self._needed_blocks[hash(first), hash(second)] = f"{name} now goes to another block"
@@ -142,7 +149,7 @@ class IRComparison:
         return 0 if parent_of(op) is None else hash(self._ir.InsertionPoint(op).block)
 
     def _types(self, values: Any) -> list[Handle]:
-        return [self._ir.Value.type.fget(unwrap_value(self._ir, v)) for v in items(values)]
+        return [value.type for value in uncast(values)]
 
 
 def _attributes(op: Handle) -> dict[str, Handle]:

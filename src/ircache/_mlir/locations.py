@@ -3,6 +3,7 @@
 from typing import Any
 
 from .binding import Binding, Handle
+from .uses import uncast
 
 # CIRCT's modules keep the locations of their ports in these arrays.
 _PORT_LOCATIONS = (
@@ -32,7 +33,7 @@ def _set_unknown(ir: Any, root: Handle) -> None:
         op.location = unknown
         for region in op.regions:
             for block in region.blocks:
-                for argument in block.arguments:
+                for argument in uncast(block.arguments):
                     argument.set_location(unknown)
         return ir.WalkResult.ADVANCE
 

@@ -12,9 +12,8 @@ from .._base import local
 from .binding import Handle, address, ancestors, parent_of, symbol_name
 from .blocks import ops_before
 from .building import makes_op
-from .scratch import scratch
 from .serialize import quietly
-from .uses import addresses_in, items, nested_ops, value_address
+from .uses import addresses_in, addresses_of, nested_ops
 
 
 class Recording:
@@ -78,14 +77,11 @@ class Recording:
 
     def addresses(self) -> set[int]:
         """Those of the ops, of all that is inside them, and of their Values."""
-        if not self.ops:
-            return set()
-        with scratch(self._ir, self._context):
-            return {at for root in self.outermost() for at in addresses_in(self._ir, root)}
+        return {at for root in self.outermost() for at in addresses_in(self._ir, root)}
 
     def _used_in(self, root: Handle) -> set[int]:
         ops = nested_ops(self._ir, root)
-        return {value_address(self._ir, value) for op in ops for value in items(op.operands)}
+        return {at for op in ops for at in addresses_of(self._ir, op.operands)}
 
     def erase(self) -> None:
         """Erase the ops, unless the program still holds one, which would then dangle."""
@@ -108,10 +104,8 @@ class Recording:
         return any(sys.getrefcount(self.ops[key]) > 2 for key in self.ops)
 
     def _users_first(self) -> list[Handle]:
-        if not (roots := self.outermost()):
-            return []
-        with scratch(self._ir, self._context):
-            found = [(addresses_in(self._ir, root), self._used_in(root)) for root in roots]
+        roots = self.outermost()
+        found = [(addresses_in(self._ir, root), self._used_in(root)) for root in roots]
         definers = {at: index for index, (defined, _) in enumerate(found) for at in defined}
         graph = {
             index: {definers[at] for at in used - defined if at in definers}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from .binding import Handle, address
 from .building import unrecorded
 from .serialize import quietly
-from .uses import blocks_of, nested_ops, unwrap_value
+from .uses import blocks_of, nested_ops, uncast
 
 # An op, the number of one of its operands, and that operand.
 Use: TypeAlias = tuple[Handle, int, Handle]
@@ -27,8 +27,8 @@ def scratch(ir: Any, context: Handle) -> Iterator[Handle]:
 
 
 def plain(ir: Any, value: Any) -> Handle:
-    """A Value without a DSL's wrapper."""
-    return ir.Value(unwrap_value(ir, value))
+    """A Value without a DSL's wrapper. Some DSLs cast to an object that has it in `value`."""
+    return ir.Value(value if issubclass(type(value), ir.Value) else value.value)
 
 
 class Values(NamedTuple):
@@ -39,12 +39,10 @@ class Values(NamedTuple):
 
 def values_of(ir: Any, root: Handle) -> Values:
     ops = nested_ops(ir, root)
-    # Merely reading a Value runs a DSL's caster, which may emit ops.
-    with scratch(ir, root.context):
-        defined = {plain(ir, value) for op in ops for value in op.results}
-        blocks = [block for op in ops for block in blocks_of(op)]
-        defined.update(plain(ir, value) for block in blocks for value in block.arguments)
-        uses = [(op, i, plain(ir, value)) for op in ops for i, value in enumerate(op.operands)]
+    defined = {value for op in ops for value in uncast(op.results)}
+    for block in (block for op in ops for block in blocks_of(op)):
+        defined.update(uncast(block.arguments))
+    uses = [(op, index, value) for op in ops for index, value in enumerate(uncast(op.operands))]
     return Values(defined, [use for use in uses if use[2] not in defined])
 
 
@@ -73,6 +71,6 @@ def _replace(ir: Any, uses: list[Use], ip: Handle) -> None:
     values = list(dict.fromkeys(value for _, _, value in uses))
     types = [value.type for value in values]
     source = ir.Operation.create("builtin.unrealized_conversion_cast", results=types, ip=ip)
-    stand_ins = {old: plain(ir, new) for old, new in zip(values, source.results, strict=True)}
+    stand_ins = dict(zip(values, uncast(source.results), strict=True))
     for op, index, value in uses:
         op.operands[index] = stand_ins[value]

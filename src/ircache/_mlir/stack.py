@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from .._base import Thread, advance, all_threads, local
 from .binding import Binding, Handle, bindings
-from .building import visit
+from .building import EditedFrame, visit
 
 # What a `with` entered, its binding, and the context that was then current. The first is None for a
 # block that opened before the wrappers went in, whose end will not be heard either.
@@ -84,6 +84,11 @@ def has_entered(thread: Thread, ip: Handle) -> bool:
         if frame[0] is ip:
             return True
     return False
+
+
+def may_be_erased(thread: Thread, ip: Handle) -> bool:
+    """Whether the block of an entered insertion point may have been erased unheard."""
+    return any(frame[0] is ip and type(frame) is EditedFrame for frame in thread.frames)
 
 
 def current_contexts() -> set[int | None]:

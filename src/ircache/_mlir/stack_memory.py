@@ -7,8 +7,7 @@ import re
 from typing import Any
 
 from .binding import Handle, address, parent_of
-from .scratch import plain, scratch
-from .uses import blocks_of, items, nested_ops, value_address
+from .uses import addresses_of, blocks_of, items, nested_ops, uncast, value_address
 
 # A buffer in a GPU's registers, shared memory or tensor memory belongs to one op, as a stack slot
 # does, so two calls of a function would share it.
@@ -25,11 +24,10 @@ def escaping_allocation(ir: Any, function: Handle, returned: list[Handle]) -> st
     if not allocations:
         return None
     wanted = {value_address(ir, value) for value in returned}
-    with scratch(ir, function.context):
-        # Memory gives an address back only if one has been stored.
-        holds_addresses = any(_pointers_from(ir, op, function, False)[1] for op in allocations)
-        reached = [(op, *_pointers_from(ir, op, function, holds_addresses)) for op in allocations]
-        local = {value_address(ir, value) for op in allocations for value in items(op.results)}
+    # Memory gives an address back only if one has been stored.
+    holds_addresses = any(_pointers_from(ir, op, function, False)[1] for op in allocations)
+    reached = [(op, *_pointers_from(ir, op, function, holds_addresses)) for op in allocations]
+    local = {at for op in allocations for at in addresses_of(ir, op.results)}
     escaping = (op for op, pointers, targets in reached if pointers & wanted or targets - local)
     return next((str(op.name) for op in escaping), None)
 
@@ -40,7 +38,7 @@ def _pointers_from(
     """The Values that may point into an allocation, and those that its address is stored at."""
     pointers: set[int] = set()
     targets: set[int] = set()
-    queue = [plain(ir, value) for value in items(allocation.results)]
+    queue = uncast(allocation.results)
     for value in queue:
         if value_address(ir, value) in pointers:
             continue
@@ -48,28 +46,28 @@ def _pointers_from(
         for use in value.uses:
             user = use.owner.operation
             if user.name in _STORES and use.operand_number == 0:
-                target = plain(ir, user.operands[1])
+                target = uncast(user.operands)[1]
                 targets.add(value_address(ir, target))
                 queue.append(target)
             elif through_memory and _COPIES(user.name):
-                others = [plain(ir, each) for each in items(user.operands)[:2]]
+                others = uncast(user.operands)[:2]
                 targets.update(value_address(ir, each) for each in others)
                 queue += others
             elif not through_memory and user.name.endswith(".load"):
                 continue
-            derived = (plain(ir, each) for each in _derived_from(user, function))
+            derived = _derived_from(user, function)
             queue += [each for each in derived if _may_point(user.name, value, each)]
     return pointers, targets
 
 
-def _derived_from(user: Handle, function: Handle) -> list[Any]:
+def _derived_from(user: Handle, function: Handle) -> list[Handle]:
     """The Values that an op may pass one of its operands on to."""
-    blocks, results = [*blocks_of(user), *items(user.successors)], items(user.results)
+    blocks, results = [*blocks_of(user), *items(user.successors)], uncast(user.results)
     parent: Handle = parent_of(user)
     is_terminator = user.name.endswith(("yield", "condition", "return"))
     if is_terminator and address(parent) != address(function):
-        blocks, results = blocks_of(parent), items(parent.results)
-    return [*results, *(value for block in blocks for value in items(block.arguments))]
+        blocks, results = blocks_of(parent), uncast(parent.results)
+    return [*results, *(value for block in blocks for value in uncast(block.arguments))]
 
 
 def _may_point(name: str, source: Handle, derived: Handle) -> bool:

@@ -1,14 +1,12 @@
 """What lies inside a live operation, and what depends on it.
 
 Each answer is a set of addresses, which can be compared with a cached handle's without touching
-its IR. An answer is None where finding it would take too long or would run a DSL's value caster.
+its IR. An answer is None where finding it would take too long, or the binding has disowned an op.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from .binding import Handle, Role, address, ancestors, classify, owner_of, parent_of
-from .building import EmitsIR, without_ops
 
 _MAX_OPS = 1000
 _MAX_DEPENDENTS = 200
@@ -18,13 +16,18 @@ class _TooLarge(Exception):
     pass
 
 
-def unwrap_value(ir: Any, value: Any) -> Handle:
-    """Some DSLs cast a Value to an object that has it in `value`."""
-    return value if issubclass(type(value), ir.Value) else value.value
+def uncast(values: Any) -> list[Handle]:
+    """The Values in a list of results, operands or block arguments.
+
+    Indexing or iterating would run a DSL's value caster, which may emit ops, and the bindings abort
+    if it raises. Concatenation runs none.
+    """
+    found: list[Handle] = values + values[:0]
+    return found
 
 
-def value_address(ir: Any, value: Any) -> int:
-    return int(ir.Value.__hash__(unwrap_value(ir, value)))
+def value_address(ir: Any, value: Handle) -> int:
+    return int(ir.Value.__hash__(value))
 
 
 def handle_address(handle: Handle) -> int | None:
@@ -38,9 +41,8 @@ def handle_address(handle: Handle) -> int | None:
         return None
 
 
-def users_of(ir: Any, value: Any) -> list[Handle]:
-    uses = ir.Value.uses.fget(unwrap_value(ir, value))
-    return [use.owner.operation for use in uses]
+def users_of(ir: Any, value: Handle) -> list[Handle]:
+    return [use.owner.operation for use in ir.Value.uses.fget(value)]
 
 
 def root_of(handle: Handle) -> Handle | None:
@@ -64,48 +66,56 @@ def root_of(handle: Handle) -> Handle | None:
 
 def dependents_of(ir: Any, op: Handle) -> set[int] | None:
     """`op`, the operations around it, those that use any of these, and all their Values."""
-
-    def search(found: set[int]) -> None:
-        queue = [op]
+    found: set[int] = set()
+    queue = [op]
+    try:
         for each in queue:
             if (at := address(each)) in found:
                 continue
             if len(queue) > _MAX_DEPENDENTS:
-                raise _TooLarge
+                return None
             found.add(at)
-            for value in items(each.results):
+            for value in uncast(each.results):
                 found.add(value_address(ir, value))
                 queue += users_of(ir, value)
             if (parent := parent_of(each)) is not None:
                 queue.append(parent)
-
-    return collect(search)
-
-
-def addresses_in(ir: Any, root: Handle, limit: int | None = None) -> set[int]:
-    """`root`, and the operations, blocks and Values inside it. This may run a DSL's caster."""
-    found: set[int] = set()
-    for op in nested_ops(ir, root, limit):
-        blocks = blocks_of(op)
-        values = [*items(op.results), *(arg for block in blocks for arg in items(block.arguments))]
-        found.update([address(op), *map(hash, blocks)], (value_address(ir, v) for v in values))
+    except RuntimeError:
+        return None
     return found
 
 
-def contents_of(ir: Any, root: Handle, limit: int | None = _MAX_OPS) -> set[int] | None:
-    return collect(lambda found: found.update(addresses_in(ir, root, limit)))
+def addresses_of(ir: Any, values: Any) -> set[int]:
+    """Those of a list of results, operands or block arguments."""
+    return set(map(ir.Value.__hash__, uncast(values)))
+
+
+def addresses_in(ir: Any, root: Handle, limit: int | None = None) -> set[int]:
+    """`root`, and the operations, blocks and Values inside it."""
+    found: set[int] = set()
+    for op in nested_ops(ir, root, limit):
+        found.update([address(op)], addresses_of(ir, op.results))
+        for block in blocks_of(op):
+            found.update([hash(block)], addresses_of(ir, block.arguments))
+    return found
+
+
+def contents_of(ir: Any, root: Handle) -> set[int] | None:
+    try:
+        return addresses_in(ir, root, _MAX_OPS)
+    except (_TooLarge, RuntimeError):
+        return None
 
 
 def built_in(ir: Any, block: Handle) -> set[int] | None:
     """The operations directly in `block`, their results, and its arguments."""
-
-    def search(found: set[int]) -> None:
-        found.update(value_address(ir, value) for value in items(block.arguments))
+    try:
+        found = addresses_of(ir, block.arguments)
         for op in block.operations:
-            found.add(address(op))
-            found.update(value_address(ir, value) for value in items(op.operation.results))
-
-    return collect(search)
+            found.update([address(op)], addresses_of(ir, op.operation.results))
+    except RuntimeError:
+        return None
+    return found
 
 
 def nested_ops(ir: Any, root: Handle, limit: int | None = None) -> list[Handle]:
@@ -130,12 +140,3 @@ def blocks_of(op: Handle) -> list[Handle]:
 def items(sequence: Any) -> list[Any]:
     """Iterating ends in a C++ exception, which takes longer than the rest."""
     return [sequence[index] for index in range(len(sequence))]
-
-
-def collect(search: Callable[[set[int]], None]) -> set[int] | None:
-    found: set[int] = set()
-    try:
-        without_ops(search, found)
-    except (EmitsIR, Exception):  # A caster may raise anything.
-        return None
-    return found

@@ -13,7 +13,7 @@ from .._base import local
 from .binding import MODULE_OPS, Binding, Handle, Role, address, ancestors, classify, owner_of
 from .blocks import enclosing_blocks
 from .building import seen_blocks
-from .uses import collect, handle_address, items, value_address
+from .uses import addresses_of, handle_address
 
 # New ops are looked for this far from the end of a block before all of it is read again.
 _NEAR_END = 16
@@ -30,7 +30,7 @@ class _Block:
         self.values: set[int] = set()
 
     def catch_up(self, ir: Any, block: Handle) -> None:
-        self.values.update(value_address(ir, value) for value in items(block.arguments))
+        self.values |= addresses_of(ir, block.arguments)
         ops = block.operations
         total = len(ops)
         backwards = (ops[index] for index in reversed(range(total)))
@@ -39,32 +39,31 @@ class _Block:
             if len(self.ops) == total:
                 break
             if address(op) not in self.ops:
-                self.values.update(value_address(ir, v) for v in items(op.operation.results))
+                self.values |= addresses_of(ir, op.operation.results)
                 self.ops.add(address(op))
 
 
 def visible_at(binding: Binding, ip: Handle) -> Callable[[Handle], bool] | None:
     """A test of whether a Value or an op is in the function around `ip`, and may be used there.
 
-    None if that cannot be told without running a DSL's caster.
+    None if the binding has disowned one of the ops around `ip`.
     """
-    around = ancestors(owner_of(ip))
+    if not (around := ancestors(owner_of(ip))):
+        return None
     depth = len(list(takewhile(lambda op: op.name not in MODULE_OPS, around))) or 1
     # A detached op is freed unheard, and so are the ops of a check.
-    is_lasting = around and address(around[-1]) in watched and not local.thread.recordings
+    is_lasting = address(around[-1]) in watched and not local.thread.recordings
     known = seen_blocks if is_lasting else {}
     found: list[_Block] = []
-
-    def search(unfinished: set[int]) -> None:
+    unfinished: set[int] = set()
+    try:
         for op in around[:depth]:
-            unfinished.add(address(op))
-            unfinished.update(value_address(binding.ir, value) for value in items(op.results))
+            unfinished.update([address(op)], addresses_of(binding.ir, op.results))
         for enclosing in islice(enclosing_blocks(binding, ip), depth):
             for block in enclosing.region.blocks:
                 found.append(known.setdefault(hash(block), _Block()))
                 found[-1].catch_up(binding.ir, block)
-
-    if not around or (unfinished := collect(search)) is None:
+    except RuntimeError:
         return None
 
     def is_visible(handle: Handle) -> bool:

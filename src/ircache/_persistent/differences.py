@@ -69,7 +69,7 @@ def result_difference(stored: Any, fresh: Any, place: str = "the result") -> str
         return _module_difference(stored, fresh, place)
     if encode(stored) == encode(fresh):  # Unlike `==`, this compares the bits of a float.
         return None
-    if cls in (bytes, str):
+    if cls in (bytes, str) and max(len(stored), len(fresh)) > 24:
         pairs = enumerate(itertools.zip_longest(stored, fresh))
         start = max(next(index for index, (old, new) in pairs if old != new) - 4, 0)
         stored, fresh = stored[start : start + 24], fresh[start : start + 24]

@@ -13,6 +13,7 @@ from .._mlir import (
     address,
     contents_of,
     entered_ips,
+    may_be_erased,
     may_move,
     note_free,
     note_move,
@@ -83,7 +84,7 @@ def _prepare_scopes(context: Handle | None, handles: list[Handle], method: str) 
     for parent in filter(None, parents):
         for scope in parent.insertion_points.copy():
             if scope.root is None:
-                root = None if id(scope.ip) in local.thread.maybe_erased else root_of(scope.ip)
+                root = None if may_be_erased(local.thread, scope.ip) else root_of(scope.ip)
                 scope.root = UNKNOWN_ROOT if root is None else address(root)
         is_in_use = parent.modules or any(scope.caches for scope in parent.insertion_points)
         roots = _roots_of(handles) if is_in_use or may_move(method) else {}

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from .._base import Entry, Table
 from .._keys import BY_IDENTITY, Kind, OverBudget, Rule, Weak, rule_for, walk
-from .._mlir import EmitsIR, handle_address, is_value_list, without_ops
+from .._mlir import handle_address, is_value_list, uncast
 
 # An entry that is listed under this may hold any IR.
 _ANY = 0
@@ -15,7 +15,8 @@ _DEPTH = 4
 # A longer list inside an object is taken to be a builder's log of what it has emitted.
 _LONGEST = 64
 
-_Listing: TypeAlias = defaultdict[int, set[tuple[Any, ...]]]
+# An entry is listed by its tokens and serial number, since holding it would keep its IR alive.
+_Listing: TypeAlias = defaultdict[int, set[tuple[tuple[Any, ...], int]]]
 
 
 class AddressIndex:
@@ -50,8 +51,9 @@ class AddressIndex:
         return bool(self._wrapped)
 
     def _entries(self, listing: _Listing, addresses: set[int]) -> list[Entry]:
-        found = {tokens for address in addresses & listing.keys() for tokens in listing[address]}
-        return [entry for tokens in found for entry in self.table.candidates(tokens)]
+        found = {name for address in addresses & listing.keys() for name in listing[address]}
+        candidates = self.table.candidates
+        return [e for tokens, serial in found for e in candidates(tokens) if e.serial == serial]
 
     def _update(self) -> None:
         additions = self.table.additions
@@ -67,15 +69,15 @@ class AddressIndex:
         self._indexed = additions
 
     def _add(self, entry: Entry) -> None:
-        objects = [_strong(obj) for obj in entry.objects]
+        name, objects = (entry.tokens, entry.serial), [_strong(obj) for obj in entry.objects]
         wrappers = [obj for obj in objects if rule_for(type(obj)).kind in BY_IDENTITY]
         in_result = list(_addresses_in_result(_strong(entry.result), set(map(id, wrappers))))
         for address in (*in_result, *addresses_in_key(entry)):
-            self._held[address].add(entry.tokens)
+            self._held[address].add(name)
         for address in _addresses_in_wrappers(wrappers):
-            self._wrapped[address].add(entry.tokens)
+            self._wrapped[address].add(name)
             if not in_result:  # Such a result was most likely read from that IR.
-                self._held[address].add(entry.tokens)
+                self._held[address].add(name)
 
 
 def addresses_in_key(entry: Entry) -> set[int]:
@@ -94,7 +96,7 @@ def _addresses_in_wrappers(wrappers: list[object]) -> Iterator[int]:
 def _addresses_in_result(result: Any, arguments: set[int]) -> Iterator[int]:
     try:
         if rule_for(type(result)).is_ir and is_value_list(result):
-            result = without_ops(list, result)
+            result = uncast(result)
         for obj, rule, depth in _parts(result, arguments):
             if rule.is_ir:
                 # A block or a Module inside an object only says where that object's Values are.
@@ -104,7 +106,7 @@ def _addresses_in_result(result: Any, arguments: set[int]) -> Iterator[int]:
                     yield _ANY
             elif id(obj) not in arguments and _may_hide_ir(obj, rule, depth):
                 yield _ANY
-    except (OverBudget, EmitsIR, RuntimeError):
+    except (OverBudget, RuntimeError):
         yield _ANY
 
 
