@@ -11,7 +11,12 @@ from pathlib import Path
 
 import ircache
 
-_PRELUDE = "import os, signal, sys, threading, time, ircache\nfrom builder import *\n"
+# A shell starts a background job with SIGINT ignored, and its children inherit that.
+_PRELUDE = """
+import os, signal, sys, threading, time, ircache
+from builder import *
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
 
 
 def expected(key, size=100):

@@ -9,8 +9,8 @@ from support import building, constant, script
 import ircache
 
 PROGRAM = """
-import sys, ircache
-helps = ircache.lru_cache_ir(name="helps")(abs)
+import time, ircache
+helps = ircache.lru_cache_ir(name="helps")(lambda n: time.sleep(0.01))
 thrashes = ircache.lru_cache_ir(2, name="thrashes")(abs)
 never = ircache.lru_cache_ir(name="<b>\\x1b[2J\\n" + "long." * 30)(lambda shape: 0)
 unused = ircache.lru_cache_ir(abs)

@@ -132,11 +132,9 @@ def test_a_waiter_takes_over_from_a_holder_that_fails(end):
 
 
 def test_ctrl_c_ends_a_wait_and_disturbs_nobody():
-    # A shell starts a background job with SIGINT ignored, and its children inherit that.
-    listen = "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     with Process(HOLD) as holder:
         holder.line()
-        with Process(listen + WAIT) as interrupted, Process(WAIT) as patient:
+        with Process(WAIT) as interrupted, Process(WAIT) as patient:
             waiting(patient), waiting(interrupted).send_signal(signal.SIGINT)
             assert "KeyboardInterrupt" in interrupted.communicate(timeout=20)[1]
             holder.finish()
