@@ -21,6 +21,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from support import (
+    ALLOWS_STALE_HANDLES,
     POLICIES,
     Wrapped,
     add,
@@ -50,8 +51,6 @@ ALL_POLICIES = POLICIES | {
     ),
 }
 EDITS = ("erase", "detach", "move", "append", "set attribute", "set operand")
-# Where a binding looks handles up by address, releasing a stale one breaks a new op, cache or not.
-KEEPS_STALE_HANDLES = not hasattr(ir.Context, "_get_live_operation_count")
 ATTRIBUTE_ROLES = ("argument", "wrapped", "used", "inside", "around")
 
 
@@ -191,7 +190,7 @@ class World:
                 return self.constant(self.read(self.constant(n)))
             case ("tensor", n):
                 tensor = self.tensor(self.builder, n)
-                if KEEPS_STALE_HANDLES:
+                if ALLOWS_STALE_HANDLES:
                     self.builder.emitted += [tensor.value, tensor.value.owner]
                 return tensor.value
             case ("twice" | "region_of" | "collecting" as name, n):

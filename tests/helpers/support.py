@@ -30,6 +30,8 @@ PACKAGE = PACKAGES[BINDING]
 ir = importlib.import_module(f"{PACKAGE}.ir")
 native = sys.modules[ir.Value.__module__.rpartition(".")[0]]
 PassManager = native.passmanager.PassManager
+# Where a binding looks handles up by address, a stale one breaks a new op, cache or not.
+ALLOWS_STALE_HANDLES = not hasattr(ir.Context, "_get_live_operation_count")
 
 if BINDING == "jax":
     from jaxlib.mlir.dialects import mhlo
@@ -65,15 +67,22 @@ def import_extensions():
     return names
 
 
-def new_context():
-    context = ir.Context()
+def register_dialects(context):
     if BINDING == "jax":
         registry = ir.DialectRegistry()
         _jax_mlir_ext.register_dialects(registry)
         context.append_dialect_registry(registry)
-        context.load_all_available_dialects()
     if BINDING == "circt":
         importlib.import_module("circt").register_dialects(context)
+
+
+def new_context():
+    context = ir.Context()
+    register_dialects(context)
+    if BINDING == "jax":
+        context.load_all_available_dialects()
+    if BINDING == "circt":
+        context.get_dialect_descriptor("func")
     context.allow_unregistered_dialects = True
     context.enable_multithreading(False)
     return context

@@ -8,6 +8,7 @@ import io
 import sys
 
 from support import (
+    ALLOWS_STALE_HANDLES,
     BINDING,
     PACKAGE,
     POLICIES,
@@ -54,11 +55,11 @@ def edit(condition=True):
         def run(cache):
             cached = cache()(constant)
             with building() as module:
-                stale = cached(1)
-                keep = change(module, stale)  # noqa: F841
+                # No stale handle is kept, since MLIR 21 aborts when an op takes its address.
+                keep = change(module, cached(1))  # noqa: F841
                 others = [constant(2) for _ in range(4)]  # One may take the freed address.
                 fresh = cached(1)
-                assert fresh is not stale and value_of(fresh) == 1
+                assert counts(cached) == (0, 2, 0) and value_of(fresh) == 1
                 use(fresh, *others)
                 assert module.operation.verify()
                 assert cached.cache_stats().evictions == {"invalidated": 1}
@@ -413,15 +414,14 @@ def a_listener_that_asks_during_the_edit(cache):
 def symbol_table_edits(cache):
     cached = cache(scope="module")(declare)
     with building() as module:
-        for change in (
-            lambda table, op: table.erase(op),
-            lambda table, op: table.__delitem__("f"),
-            lambda table, op: table.set_symbol_name(op, "g"),
-        ):
+        changes = [lambda table, op: table.set_symbol_name(op, "g")]
+        if ALLOWS_STALE_HANDLES:  # These two leave a stale handle in the binding itself.
+            changes += [lambda table, op: table.erase(op), lambda table, op: table.__delitem__("f")]
+        for change in changes:
             op = cached("f")
             change(ir.SymbolTable(module.operation), op)
             del op
-        assert counts(cached) == (0, 3, 0)
+        assert counts(cached) == (0, len(changes), 0)
         cached("f")
         assert "f" in ir.SymbolTable(module.operation) and module.operation.verify()
 
@@ -452,6 +452,8 @@ def an_argument_that_gains_a_value_later(cache):
     class Lazy(Scalar):
         pass
 
+    # Where a stale handle does harm, docs/guarantee.md asks for weak keys.
+    cache = cache if ALLOWS_STALE_HANDLES else ircache.weak_cache_ir
     cached = cache(scope="context")(lambda scalar: i32())
     context = new_context()
     for _ in range(3):

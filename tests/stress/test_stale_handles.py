@@ -1,7 +1,7 @@
 """Builders keep handles whose IR is gone. ircache must not read them, nor wait under its lock."""
 
 import pytest
-from support import ir, script
+from support import ALLOWS_STALE_HANDLES, script
 
 PRELUDE = """
     import dataclasses, ircache
@@ -46,7 +46,7 @@ PRELUDE = """
 
 
 @pytest.mark.skipif(
-    hasattr(ir.Context, "_get_live_operation_count"),
+    not ALLOWS_STALE_HANDLES,
     reason="This binding fails on such programs without a cache too.",
 )
 @pytest.mark.parametrize("env", [{}, {"IRCACHE_CHECK": "1"}, {"IRCACHE_DISABLE": "1"}], ids=str)

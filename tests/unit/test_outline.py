@@ -26,6 +26,7 @@ from support import (
     new_context,
     ops,
     region,
+    register_dialects,
     run_passes,
     script,
     submodule,
@@ -141,8 +142,8 @@ def test_methods_hold_self_weakly():
 
 def test_each_module_gets_its_own_copy(module):
     helper = outline(scaled)
-    for kind in ("builtin.module", "gpu.module"):
-        block = submodule(kind, kind)
+    for number, kind in enumerate(("builtin", "builtin" if BINDING == "circt" else "gpu")):
+        block = submodule(f"m{number}", f"{kind}.module")
         with ir.InsertionPoint.at_block_begin(block), function("main", i32()) as (x,):
             helper(helper(x, 2), 2)
         assert len(callees(block.owner)) == 1
@@ -150,8 +151,8 @@ def test_each_module_gets_its_own_copy(module):
 
 
 def call_in_new_block(module, helper, *args):
-    name = f"main{len(module.body.operations)}"
-    with ir.InsertionPoint(module.body), function(name, i32()) as (x,):
+    body = module.operation.regions[0].blocks[0]
+    with ir.InsertionPoint(body), function(f"main{len(body.operations)}", i32()) as (x,):
         use(helper(x, *args))
 
 
@@ -161,11 +162,20 @@ def test_shared_across_with_blocks(root):
     with new_context(), ir.Location.unknown():
         module = ir.Module.create()
         if root == "detached op":
-            module = module.operation.clone().opview
+            module = module.operation.clone()
         for _ in range(3):
             call_in_new_block(module, helper, 2)
         assert len(callees(module)) == 1 and module.operation.verify()
         assert counts(helper) == ((2, 1, 0) if root == "module" else (0, 3, 0))
+
+
+def test_the_func_dialect_is_loaded_where_a_context_only_knows_of_it():
+    with ir.Context() as context, ir.Location.unknown():
+        register_dialects(context)
+        module = ir.Module.create()
+        with ir.InsertionPoint(module.body):
+            outline(lambda: None)()
+        assert len(callees(module)) == 1 and context.is_registered_operation("func.func")
 
 
 def test_a_new_module_at_an_old_address_gets_its_own():
@@ -190,7 +200,8 @@ def test_after_an_edit(change):
         if change == "body":
             ops(module, "arith.constant")[0].attributes["value"] = ir.IntegerAttr.get(i32(), 9)
         elif change != "nothing":
-            run_passes(module, "symbol-dce") if BINDING != "jax" else ops(module)[-2].erase()
+            has_pass = BINDING not in ("jax", "circt")
+            run_passes(module, "symbol-dce") if has_pass else ops(module)[-2].erase()
             assert not callees(module)
         if change == "signature":
             with ir.InsertionPoint(module.body):

@@ -263,6 +263,15 @@ def test_no_module_and_few_contexts_are_retained(cache, no_automatic_gc):
     assert alive(contexts) == 0
 
 
+def test_results_are_released_with_their_scope_and_not_by_the_collector(cache, no_automatic_gc):
+    cached = cache()(lambda n: Thing())
+    with building():
+        results = [cached(n) for n in range(5)]
+        references = list(map(weakref.ref, results))
+        del results
+    assert alive(references) == 0
+
+
 @pytest.mark.parametrize("where", ["context scope", "explicit ip", "no context"])
 def test_a_builder_as_self_does_not_keep_its_ir_alive(cache, where):
     class Builder:

@@ -1,5 +1,6 @@
 """The ops that an outlined function is made of."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
@@ -37,6 +38,7 @@ class FuncDialect:
 
     def function(self, name: str, inputs: Sequence[Handle], results: Sequence[Handle]) -> Handle:
         ir = self._ir
+        _load_dialect(ir.Context.current)
         attributes = {
             "sym_name": ir.StringAttr.get(name),
             "sym_visibility": ir.StringAttr.get("private"),
@@ -53,3 +55,11 @@ class FuncDialect:
         callee = {"callee": self._ir.FlatSymbolRefAttr.get(name)}
         call = self._ir.Operation.create("func.call", list(results), list(operands), callee)
         return list(call.results)
+
+
+def _load_dialect(context: Handle) -> None:
+    """The generic builder loads no dialect, and CIRCT leaves this one unloaded."""
+    # Loading a dialect would break any of its ops that were made as unregistered ones.
+    if not context.allow_unregistered_dialects:
+        with contextlib.suppress(ValueError):  # The verifier then names the missing dialect.
+            context.get_dialect_descriptor("func")

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from threading import Lock, get_ident
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -182,7 +182,8 @@ class PolicyStore(Store):
                 with contextlib.suppress(Exception):  # Its timer may be what failed.
                     if self._is_timed:
                         expired = [entry for entry, _ in policy.expire() or ()]
-                    policy.clear()
+                    # A policy's own `clear` may leave its entries in a linked list.
+                    MutableMapping.clear(policy)
             finally:
                 self._lock.release()
         return expired
