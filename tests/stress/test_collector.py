@@ -97,6 +97,29 @@ def test_an_edit_during_a_change_is_known_to_that_changes_listeners(module):
     assert seen == [1]
 
 
+def test_a_destructor_may_run_at_any_step_of_taking_the_lock():
+    """Without a GIL, a thread frees at any step the objects that other threads have released."""
+    program = """
+        import faulthandler, sys, ircache
+        from support import building, constant, counts
+        faulthandler.dump_traceback_later(30, exit=True)
+        steps = set()
+        def drop_a_function(frame, event, arg):
+            if frame.f_code.co_filename.endswith("lock.py"):
+                if (step := (frame.f_lineno, frame.f_lasti)) not in steps:
+                    steps.add(step)
+                    assert ircache.lru_cache_ir(abs)(-1) == 1
+                return drop_a_function
+        cached = ircache.lru_cache_ir(constant)
+        sys.settrace(drop_a_function)
+        with building():
+            assert cached(1) is cached(1)
+        sys.settrace(None)
+        print(len(steps) > 10, counts(cached), cached.cache_info().currsize)
+    """
+    assert script(program) == "True (1, 1, 0) 0"
+
+
 def test_a_collection_may_start_in_a_threads_first_call():
     source = """
         import gc, sys, threading, ircache

@@ -14,7 +14,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable
-from threading import Lock, get_ident
+from threading import RLock, get_ident
 from typing import ParamSpec, TypeAlias, TypeVar
 
 from .environment import IS_FREE_THREADED
@@ -29,7 +29,8 @@ class Guard:
     """Runs functions under the lock, and what they defer after it."""
 
     def __init__(self) -> None:
-        self._lock = Lock()
+        # A signal handler or a destructor may call in between taking it and noting the holder.
+        self._lock = RLock()
         self._holder: int | None = None
         self._jobs: deque[Job] = deque()
         # The thread of each call that holds the lock or waits for it.
@@ -153,7 +154,7 @@ class Guard:
             if thread != me:
                 self._callers.pop(call, None)
         if self._holder != me:
-            self._lock, self._holder = Lock(), None
+            self._lock, self._holder = RLock(), None
 
 
 def _run_the_rest(jobs: deque[Job]) -> None:

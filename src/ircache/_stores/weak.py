@@ -59,7 +59,7 @@ class WeakStore(Store):
     ) -> None:
         self._watchers[entry] = watchers
         if not self._add(entry, rivals, self.config.maxsize):
-            del self._watchers[entry]
+            self._watchers.pop(entry, None)  # The thread that closed the store may be clearing it.
 
     @override
     def _report(self, entries: list[Entry], cause: EvictionCause, by: str) -> None:
