@@ -76,6 +76,7 @@ def kernels():
         "kernels": results,
         "calls": sum(each.calls for each in stats),
         "bypasses": sum(sum(each.bypasses.values()) for each in stats),
+        "caches": [each.name for each in stats],
         "stock decorators": count_stock_decorators(),
     }
 

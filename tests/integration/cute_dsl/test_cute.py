@@ -30,6 +30,12 @@ def test_the_same_cubins_from_no_more_ops_with_few_bypasses(run):
     assert ours["bypasses"] < 0.01 * ours["calls"]
 
 
+def test_a_tensors_stored_iterator_is_not_cached(run):
+    caches = run("kernels", "ircache")["caches"]
+    assert "cutlass.cute.tensor._Tensor.layout" in caches
+    assert "cutlass.cute.tensor._Tensor.iterator" not in caches
+
+
 def test_line_info_blames_the_users_lines(run):
     stock, ours, shared = (
         run("kernels", mode, CUTE_DSL_LINEINFO="1")["kernels"]

@@ -1,4 +1,4 @@
-"""Puts an in-memory cache behind every helper that CuTe DSL decorates with `lru_cache_ir`."""
+"""Puts an in-memory cache behind the helpers that CuTe DSL decorates with `lru_cache_ir`."""
 
 import sys
 from collections.abc import Callable
@@ -10,7 +10,15 @@ from ..._api import lru_cache_ir
 from ..._mlir import AfterImport, Reach
 from ..._scopes import hooks
 from . import _scalars
-from ._layout import CONTROL_FLOW, DECORATOR, LOCATIONS, SCALARS, parameters, returns_scalars
+from ._layout import (
+    CONTROL_FLOW,
+    DECORATOR,
+    LOCATIONS,
+    SCALARS,
+    keeps_its_result,
+    parameters,
+    returns_scalars,
+)
 
 
 def install(share_locations: bool) -> None:
@@ -49,6 +57,8 @@ def _is_part_of_building(frame: FrameType | None, reach: Reach) -> bool:
 def _make_decorator(share_locations: bool) -> Callable[..., Any]:
     def replacement(maxsize: int | None = 128, typed: bool = True) -> Callable[[Any], Any]:
         def decorate(function: Any) -> Any:
+            if keeps_its_result(function):
+                return function
             ignore = ("loc",) if share_locations and "loc" in parameters(function) else ()
             cache = lru_cache_ir(maxsize, typed, ignore=ignore)
             if returns_scalars(function):

@@ -52,6 +52,15 @@ def returns_scalars(function: Any) -> bool:
     return is_builtin and function.__name__ in _RETURN_SCALARS
 
 
+def keeps_its_result(function: Any) -> bool:
+    """Whether this is the helper that only reads a Value which its tensor has stored.
+
+    To cache that Value, ircache would search the kernel for it, which costs more than the read.
+    """
+    name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+    return name == ("cutlass.cute.tensor", "_Tensor.iterator")
+
+
 def parameters(function: Any) -> list[str]:
     """The names of a function's parameters."""
     # On Python 3.14, `inspect.signature` evaluates annotations, which may name a later class.
