@@ -53,7 +53,12 @@ def test_a_hit_at_the_recursion_limit():
 
     cached = lru_cache_ir(lambda shape: Thing())
     first = cached(shape())
-    assert set(near_the_limit(lambda: cached(shape()))) == {first, RecursionError}
+    outcomes = set(near_the_limit(lambda: cached(shape())))
+    assert {first, RecursionError} <= outcomes and cached(shape()) is first
+    # A call that has too few frames left to make its key runs the body, and stores nothing.
+    stats = cached.cache_stats()
+    assert len(outcomes) - 2 <= stats.bypasses.get("unkeyable", 0)
+    assert (stats.misses, stats.size) == (1, 1)
 
 
 def test_a_broken_timer_fails_no_edit(module):
