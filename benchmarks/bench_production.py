@@ -17,6 +17,8 @@ from production_workloads import WORKLOADS
 HERE = Path(__file__).resolve().parent
 STEPS = ("rewriting", "tracing", "lowering", "engine")
 MODES = {"stock": "stock", "cold": "persistent", "warm": "persistent"}
+INSTALL = "from ircache.integrations import cute; cute.install({}); "
+STARTUP = "{}import cutlass.cute, time; print(time.process_time())"
 
 
 def measure(name, mode, **env):
@@ -97,11 +99,27 @@ def sharing(name):
     table(f"{name} on one server", ["process", "compiled", "read", "stock's cubins"], rows)
 
 
+def startup(rounds):
+    installs = {"stock": None, "install()": "", "install(persistent=True)": "persistent=True"}
+    seconds = collections.defaultdict(list)
+    for _ in range(5 * rounds):
+        for label, arguments in installs.items():
+            install = "" if arguments is None else INSTALL.format(arguments)
+            seconds[label].append(in_child("-c", STARTUP.format(install)))
+    least = {label: min(each) for label, each in seconds.items()}
+    rows = [
+        [label, f"{time * 1e3:.0f}", f"{(time - least['stock']) * 1e3:.0f}"]
+        for label, time in least.items()
+    ]
+    table("Importing CuTe DSL", ["", "CPU ms", "more than stock"], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--table", choices=("times", "helpers", "sharing"), default="times")
+    tables = ("times", "helpers", "startup", "sharing")
+    parser.add_argument("--table", choices=tables, default="times")
     options = parser.parse_args()
     names = options.names or [name for name in WORKLOADS if name != "small"]
     if unknown := set(names) - WORKLOADS.keys():
@@ -112,6 +130,8 @@ def main():
         compile_times(names, options.rounds)
     elif options.table == "helpers":
         helpers(names, options.rounds)
+    elif options.table == "startup":
+        startup(options.rounds)
     else:
         sharing(names[0])
 
