@@ -17,8 +17,6 @@ from production_workloads import WORKLOADS
 HERE = Path(__file__).resolve().parent
 STEPS = ("rewriting", "tracing", "lowering", "engine")
 MODES = {"stock": "stock", "cold": "persistent", "warm": "persistent"}
-INSTALL = "from ircache.integrations import cute; cute.install({}); "
-STARTUP = "{}import cutlass.cute, time; print(time.process_time())"
 
 
 def measure(name, mode, **env):
@@ -100,12 +98,16 @@ def sharing(name):
 
 
 def startup(rounds):
-    installs = {"stock": None, "install()": "", "install(persistent=True)": "persistent=True"}
+    installs = {
+        "stock": "",
+        "install()": "from ircache.integrations.cute import install; install()",
+        "persistent": "from ircache.integrations.cute import install; install(persistent=True)",
+    }
     seconds = collections.defaultdict(list)
     for _ in range(5 * rounds):
-        for label, arguments in installs.items():
-            install = "" if arguments is None else INSTALL.format(arguments)
-            seconds[label].append(in_child("-c", STARTUP.format(install)))
+        for label, install in installs.items():
+            program = f"{install}\nimport cutlass.cute, time; print(time.process_time())"
+            seconds[label].append(in_child("-c", program))
     least = {label: min(each) for label, each in seconds.items()}
     rows = [
         [label, f"{time * 1e3:.0f}", f"{(time - least['stock']) * 1e3:.0f}"]
