@@ -1,6 +1,6 @@
 # Each target sets up what it needs in a local virtual environment.
 PYTHON ?= python3
-INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_c/*)
+INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_memory/c/*)
 export PATH := $(PATH):$(abspath .envs/valkey/bin)
 
 .PHONY: demo test test-slow test-torch lint bench bench-quick bench-production clean
@@ -33,7 +33,7 @@ bench-production: .venv-production/ready
 	.venv-production/bin/python benchmarks/bench_production.py $(ARGS)
 
 clean:
-	rm -rf .venv .venv-* .envs build dist src/*.egg-info src/ircache/*.so
+	rm -rf .venv .venv-* .envs build dist src/*.egg-info src/ircache/_memory/*.so
 
 # Dependency groups need pip 25.1.
 define install

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 
-SOURCE = Path("src/ircache/_c")
+SOURCE = Path("src/ircache/_memory/c")
 
 speedups = Extension(
-    "ircache._speedups",
+    "ircache._memory._speedups",
     sources=sorted(path.as_posix() for path in SOURCE.glob("*.c")),
     depends=sorted(path.as_posix() for path in SOURCE.glob("*.h")),
     optional=True,

@@ -13,6 +13,7 @@ import peers
 from harness import PACKAGES, load_ir, race, table
 
 import ircache
+from ircache._memory.accelerator import IS_ACCELERATED
 
 # How many times as fast as CuTe DSL's decorator the accelerator must be.
 FLAT, NESTED, MISS = 3, 2, 1
@@ -133,7 +134,7 @@ def main():
     options = parser.parse_args()
     ir = load_ir(options.binding)
     times = {label: measure(ir, label, case) for label, case in CASES.items()}
-    names, is_accelerated = list(times["int and str"]), ircache._call.IS_ACCELERATED
+    names, is_accelerated = list(times["int and str"]), IS_ACCELERATED
     rows = []
     for label, row in times.items():
         ratio, floor = row["baseline"] / row["ircache"], is_accelerated and CASES[label].floor

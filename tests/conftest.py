@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ircache
+from ircache._memory.accelerator import IS_ACCELERATED
 
 BINDINGS = ("iree", "upstream", "jax", "cute", "circt")
 
@@ -54,7 +55,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_report_header(config):
-    implementation = "C accelerator" if ircache._call.IS_ACCELERATED else "pure Python"
+    implementation = "C accelerator" if IS_ACCELERATED else "pure Python"
     return f"ircache: {implementation}, on {config.option.binding}"
 
 

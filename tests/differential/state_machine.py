@@ -473,11 +473,11 @@ class Machine(RuleBasedStateMachine):
 
 
 SABOTAGE = {
-    "key": ("_keys.key", "float_token", float),
-    "invalidation": ("_scopes.edits", "_end_stale_entries", lambda *args: None),
-    "dependents": ("_scopes.attributes", "dependents_of", lambda ir, op: set()),
-    "other-modules": ("_scopes.edits", "contents_of", lambda ir, op: set()),
-    "placement": ("_call.admission", "check_placement", lambda *args: None),
+    "key": ("keys.key", "float_token", float),
+    "invalidation": ("scopes.edits", "_end_stale_entries", lambda *args: None),
+    "dependents": ("scopes.attributes", "dependents_of", lambda ir, op: set()),
+    "other-modules": ("scopes.edits", "contents_of", lambda ir, op: set()),
+    "placement": ("admission", "check_placement", lambda *args: None),
 }
 
 
@@ -496,8 +496,8 @@ def main():
     options = parser.parse_args()
     if options.sabotage:
         module, name, stand_in = SABOTAGE[options.sabotage]
-        assert hasattr(sys.modules[f"ircache.{module}"], name)
-        setattr(sys.modules[f"ircache.{module}"], name, stand_in)
+        assert hasattr(sys.modules[f"ircache._memory.{module}"], name)
+        setattr(sys.modules[f"ircache._memory.{module}"], name, stand_in)
 
     gc.collect()
     gc.freeze()  # Makes each collection quick.

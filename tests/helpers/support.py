@@ -218,11 +218,11 @@ def script(source, **options):
 
 
 def run_page(path, folder):
-    """Run a page's Python blocks as one script, and check what `# ->` comments say they print."""
+    """Run a page's Python blocks as one script, which must print just what `# ->` comments say."""
     source = "".join(re.findall(r"```python\n(.*?)```", (ROOT / path).read_text(), re.DOTALL))
     (folder / "page.py").write_text(source)
     printed = python("page.py", cwd=folder).stdout.splitlines()
-    assert source and set(re.findall(r"# -> (.*)", source)) <= set(printed), printed
+    assert source and printed == re.findall(r"# -> (.*)", source), printed
 
 
 class Wrapped(ir.Value):

@@ -18,7 +18,7 @@ def test_the_gil_stays_off():
         import sys, ircache
         ircache.ttl_cache_ir(hasher="xxh3")(len)("long" * 1000)
         ircache.fingerprint("text"), str(ircache.report())
-        print(sys._is_gil_enabled(), "ircache._speedups" in sys.modules)
+        print(sys._is_gil_enabled(), "ircache._memory._speedups" in sys.modules)
     """
     assert script(source) == "False False"
     assert not sys._is_gil_enabled(), "the other tests here would prove little"

@@ -12,6 +12,7 @@ import pytest
 from support import python
 
 import ircache
+from ircache._memory.accelerator import IS_ACCELERATED
 
 PROGRAM = """
 import sys, ircache
@@ -122,7 +123,7 @@ def test_help_and_version(run):
     assert "--json" in run("run", "--help").stdout and "run" in run("--help").stdout
     pure = python("-m", "ircache", "--version", env={"IRCACHE_PURE_PYTHON": "1"})
     assert pure.stdout == f"ircache {ircache.__version__} (pure Python)\n"
-    assert ("C accelerator" in run("--version").stdout) == bool(ircache._call.IS_ACCELERATED)
+    assert ("C accelerator" in run("--version").stdout) == bool(IS_ACCELERATED)
 
 
 LOOK_AROUND = """

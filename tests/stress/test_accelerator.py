@@ -10,6 +10,7 @@ from support import Thing, Wrapped, constant, i32, ir, python
 
 import ircache
 from ircache import lru_cache_ir, register_key
+from ircache._memory.accelerator import IS_ACCELERATED
 
 
 def test_no_reference_leaks_over_a_million_calls(module):
@@ -37,7 +38,7 @@ def test_no_reference_leaks_over_a_million_calls(module):
         return [sys.getrefcount(obj) for obj in watched], sys.getallocatedblocks()
 
     references, blocks = work(1000)
-    rounds = 112_000 if ircache._call.IS_ACCELERATED else 8_000
+    rounds = 112_000 if IS_ACCELERATED else 8_000
     references_after, blocks_after = work(rounds)
     # The rarest path is taken in every fifth round, so a leak on any path is over this bound.
     assert references_after == references and blocks_after - blocks < rounds / 10

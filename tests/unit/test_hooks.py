@@ -23,8 +23,8 @@ from support import (
 )
 
 import ircache
-from ircache._mlir import effects
-from ircache._scopes import hooks
+from ircache._ir.editors import EDITORS
+from ircache._memory.installation import hooks
 
 # These were found by reading the bindings' source, so they check the rule that reads signatures.
 KNOWN_EDITORS = """
@@ -86,7 +86,7 @@ def test_reading_and_adding_ir_ends_no_entry(module, capfd):
 def test_the_docs_name_each_editor_that_the_rule_does_not_decide():
     text = (ROOT / "docs/hooks.md").read_text()
     listed = set(re.findall(r"`([\w.]+)`", text))
-    assert sorted({name.removeprefix("ir.") for name in effects.EDITORS} - listed) == []
+    assert sorted({name.removeprefix("ir.") for name in EDITORS} - listed) == []
 
 
 def test_an_editor_can_be_marked_harmless_and_back(module):
@@ -154,7 +154,8 @@ def test_locations_from_tracebacks_are_as_without_ircache():
 def test_a_child_that_is_forked_during_a_scan_can_import_a_binding():
     source = f"""
         import os, signal, threading, time, ircache
-        from ircache._scopes import hooks
+        from ircache._memory.installation import hooks, install
+        install()
         held = threading.Event()
         def hold():
             with hooks._lock:

@@ -1,48 +1,77 @@
-"""Imports run one way, and each folder is entered through its `__init__`."""
+"""Imports run one way, and neither half reaches the other, even indirectly."""
 
 import ast
 import importlib.util
 
+import pytest
 from support import ROOT
 
+import ircache
+
 PACKAGE = ROOT / "src/ircache"
-# A folder may import only from those after it.
-LAYERS = [
-    *("__main__", "_cli", "integrations", "__init__", "_persistent", "_outline", "_api", "_call"),
-    *("_speedups", "_scopes", "_stores", "_keys", "_observe", "_mlir", "_base"),
-]
-FORBIDDEN = {
-    "_persistent": {"_scopes", "_stores"},
-    "_stores": {"_mlir"},
-    "_observe": {"_mlir"},
+# These are the other folders that each may reach.
+ALLOWED = {
+    "_core": set(),
+    "_ir": {"_core"},
+    "_memory": {"_core", "_ir"},
+    "_persistent": {"_core", "_ir"},
+    "_report": {"_core"},
+}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
 }
 
 
-def imports():
-    """Each import of ircache in its source: the file, and both modules' paths in the package."""
-    for path in PACKAGE.rglob("*.py"):
-        source = path.relative_to(PACKAGE).with_suffix("").parts
-        package = ".".join(("ircache", *source[:-1]))
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                name = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                top, *target = name.split(".")
-                if top == "ircache" and target:
-                    yield path, source, target
-                elif top == "ircache":
-                    for alias in node.names:
-                        yield path, source, [alias.name if alias.name in LAYERS else "__init__"]
+def imported_by(module):
+    """The modules of ircache that this one imports anywhere, also by a public name."""
+    path, found = MODULES[module], {module.rpartition(".")[0]}
+    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            assert not any(alias.name.startswith("ircache") for alias in node.names), path
+        elif isinstance(node, ast.ImportFrom):
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = {alias.name for alias in node.names}
+            found |= {source, *(f"{source}.{name}" for name in names)}
+            if source == "ircache":
+                found |= {
+                    f"ircache.{m}" for m, public in ircache._NAMES.items() if names & {*public}
+                }
+    # The package itself loads nothing until a name is asked for.
+    return (found & MODULES.keys()) - {"ircache"}
 
 
-def test_imports_run_down_the_layers():
-    crossings = [each for each in imports() if each[1][0] != each[2][0]]
-    assert len(crossings) > 100
-    for path, (source, *_), (target, *inside) in crossings:
-        assert LAYERS.index(source) < LAYERS.index(target), f"{path} imports {target}"
-        assert target not in FORBIDDEN.get(source, ()), f"{path} imports {target}"
-        assert not inside or target == "integrations", f"{path} reaches into {target}"
-        assert target != "_speedups" or path == PACKAGE / "_call/accelerator.py"
+def reached_from(modules):
+    reached = list(modules)
+    for module in reached:
+        reached += imported_by(module).difference(reached)
+    return reached
 
 
-def test_only_entry_points_are_at_the_top():
-    assert {path.name for path in PACKAGE.glob("*.py")} == {"__init__.py", "__main__.py"}
+def folders(modules):
+    return {module.split(".")[1] for module in modules}
+
+
+@pytest.mark.parametrize("folder", ALLOWED)
+def test_a_folder_reaches_only_those_below_it(folder):
+    own = [module for module in MODULES if f"{module}.".startswith(f"ircache.{folder}.")]
+    assert folders(reached_from(own)) == {folder, *ALLOWED[folder]}
+
+
+def test_storage_knows_nothing_of_ir():
+    own = [module for module in MODULES if module.startswith("ircache._persistent.storage")]
+    assert folders(reached_from(own)) == {"_persistent", "_core"}
+
+
+def test_every_folder_has_its_place():
+    assert folders(MODULES.keys() - {"ircache"}) == {*ALLOWED, "_cli", "integrations", "__main__"}
+
+
+def test_type_checkers_are_shown_the_names_that_load():
+    tree = ast.parse(MODULES["ircache"].read_text())
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    shown = {
+        (node.module, alias.asname) for node in imports for alias in node.names if alias.asname
+    }
+    assert shown == {(module, name) for module, names in ircache._NAMES.items() for name in names}

@@ -347,11 +347,11 @@ def test_events_and_the_report_show_the_hits_and_the_time_saved(events):
 @pytest.mark.parametrize(
     ("stored", "now", "difference"),
     [
-        (0.0, -0.0, "the result was 0.0, and is now -0.0"),
-        (1, True, "had type int, and now has type bool"),
-        ([1], [1, 2], "had 1 items, and now has 2"),
-        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, "keys[0]"),
-        ({"code": [bytes(99) + b"a"]}, {"code": [bytes(99) + b"b"]}, "['code'][0][95:119] was"),
+        (0.0, -0.0, "the result is now -0.0, and was 0.0"),
+        (1, True, "is now a bool, and was a int"),
+        ([1], [1, 2], "now has 2 items, and had 1"),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}, "a key of the result is now 'b', and was 'a'"),
+        ({"code": [bytes(99) + b"a"]}, {"code": [bytes(99) + b"b"]}, "['code'][0][95:119] is now"),
     ],
 )
 def test_check_mode_names_the_first_difference(stored, now, difference):
@@ -387,3 +387,51 @@ def test_check_mode_raises_no_false_alarm():
         for source in (SOURCE, SOURCE.replace("kernel.py", "moved.py"), resource, resource):
             pure(parse(source))
     assert counts(pure) == (2, 2, 0) and len(runs) == 4
+
+
+Job = collections.namedtuple("Job", "module passes")
+
+
+@dataclasses.dataclass
+class Request:
+    jobs: object
+    log: list
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (lambda module: Job(module, "cse"), lambda job: job.module),
+        (lambda module: Request({"a": [module]}, []), lambda request: request.jobs["a"][0]),
+        (lambda module: collections.deque([module], 2), lambda queue: queue[0]),
+        (lambda module: collections.defaultdict(list, a=module), lambda table: table["a"]),
+        (lambda module: [*range(20_000), module], lambda items: items[-1]),
+    ],
+    ids=["named tuple", "dataclass", "deque", "defaultdict", "long list"],
+)
+def test_a_module_is_copied_in_any_container_or_record(pack, unpack):
+    @ircache.persistent_cache_ir
+    def lower(holder):
+        run_passes(unpack(holder), "canonicalize")
+        return unpack(holder)
+
+    with new_context():
+        module = parse()
+        before = str(module)
+        cold, warm = lower(pack(module)), lower(pack(module))
+        assert str(cold) == str(warm) != before == str(module)
+    assert counts(lower) == (1, 1, 0)
+
+
+def test_a_change_to_a_record_around_a_module_reaches_the_caller():
+    @ircache.persistent_cache_ir
+    def lower(request):
+        request.log = [request.jobs[0]]
+        request.jobs.append("done")
+
+    with new_context():
+        module = parse()
+        request = Request(jobs := [module], [])
+        lower(request)
+        assert request.jobs is jobs and jobs == [module, "done"] and request.log == [module]
+    assert lower.cache_stats().bypasses == {"mutable_argument": 1}

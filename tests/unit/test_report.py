@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from support import building, constant, script
+from support import building, constant, ir, script
 
 import ircache
 
@@ -71,12 +71,16 @@ def test_names_that_would_look_alike_stay_whole(monkeypatch):
         assert lines[lines.index(name) + 1].split()[:3] == ["1", "........", "0%"]
 
 
-def test_a_scope_that_closes_is_no_warning():
-    cached = ircache.lru_cache_ir(name="closes")(constant)
-    with building():
-        cached(1), cached(1)
-    assert row_of("closes")["evictions"] == {"scope_closed": 1}
-    assert not any("scope" in text for text in row_of("closes")["advice"])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_scopes_that_close_get_advice_only_if_calls_repeat_after_them(repeats):
+    cached = ircache.lru_cache_ir(name=f"closes {repeats}")(constant)
+    with building() as module:
+        for number in range(30):
+            with ir.InsertionPoint(module.body):
+                cached(0 if repeats else number)
+    row = row_of(f"closes {repeats}")
+    assert row["evictions"] == {"scope_closed": 30}
+    assert any("scopes are too short" in text for text in row["advice"]) == repeats
     assert "scope_closed" not in str(ircache.report())
 
 

@@ -5,7 +5,7 @@ import gc
 import pytest
 from support import BINDING, constant, ir, new_context, run_passes, use
 
-from ircache._mlir import module_from_bytes, module_to_bytes, private_copy
+from ircache._ir.serialize import module_from_bytes, module_to_bytes, private_copy
 
 TEXTS = {
     "plain": """

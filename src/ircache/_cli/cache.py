@@ -12,11 +12,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
-    from .._persistent import storage
+    from .._persistent.storage.disk import Disk, Removed
+    from .._persistent.storage.settings import Settings
 
 # What a command prints with --json, and what it prints without.
 Output: TypeAlias = tuple[dict[str, Any], list[str]]
-Action: TypeAlias = Callable[["storage.Settings", "storage.Disk", argparse.Namespace], Output]
+Action: TypeAlias = Callable[["Settings", "Disk", argparse.Namespace], Output]
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 
@@ -43,13 +44,10 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     prune = add("prune", _prune, "remove the least recently used entries")
     prune.add_argument(
         "--size",
-        "--max-size",
         type=_size,
         help="keep at most this much, such as 500MB; with neither flag, IRCACHE_MAX_SIZE",
     )
-    prune.add_argument(
-        "--age", "--older-than", type=_age, help="remove what was last used before, such as 30d"
-    )
+    prune.add_argument("--age", type=_age, help="remove what was last used before, such as 30d")
     add("clear", _clear, "remove every entry from the folder")
 
 
@@ -62,19 +60,20 @@ def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
 def _run(parser: argparse.ArgumentParser, action: Action, options: argparse.Namespace) -> int:
     import json
 
-    from .._persistent import storage
+    from .._persistent.storage.disk import Disk
+    from .._persistent.storage.settings import check_directory, read_settings
 
     # An unset shell variable must not send `clear` to the default store.
     if options.directory is not None and not options.directory.strip():
         parser.error("--directory must be a path")
     try:
-        directory = options.directory and storage.check_directory(options.directory)
-        settings = storage.read_settings(directory)
+        directory = options.directory and check_directory(options.directory)
+        settings = read_settings(directory)
     except (ValueError, ImportError) as error:
         parser.error(str(error))
     if settings.read_only and action in (_prune, _clear):
         parser.error("IRCACHE_READ_ONLY is set, so nothing may be removed")
-    disk = storage.Disk(settings.directory, settings.max_size)
+    disk = Disk(settings.directory, settings.max_size)
     try:
         data, lines = action(settings, disk, options)
     except OSError as error:
@@ -91,10 +90,8 @@ def _run(parser: argparse.ArgumentParser, action: Action, options: argparse.Name
     return 0
 
 
-def _stats(
-    settings: "storage.Settings", disk: "storage.Disk", options: argparse.Namespace
-) -> Output:
-    from .._persistent import storage
+def _stats(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+    from .._persistent.storage.remotes import remote_at
 
     entries = disk.entries()
     data: dict[str, Any] = {
@@ -108,7 +105,7 @@ def _stats(
     }
     status = "none"
     if settings.remote:
-        server, problem = storage.server_at(settings.remote), None
+        server, problem = remote_at(settings.remote), None
         try:
             server.ping()
         except OSError as error:
@@ -127,9 +124,7 @@ def _stats(
     return data, [f"{label:<11}{_printable(value)}" for label, value in rows]
 
 
-def _list(
-    settings: "storage.Settings", disk: "storage.Disk", options: argparse.Namespace
-) -> Output:
+def _list(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
     now, found = time.time(), []
     rows = [("function", "key", "size", "age", "last use", "made in")]
     for last_used, name, size in reversed(disk.entries()):
@@ -152,25 +147,21 @@ def _list(
     return {"entries": found}, _table(rows) if found else [f"{disk.location} has no entries."]
 
 
-def _prune(
-    settings: "storage.Settings", disk: "storage.Disk", options: argparse.Namespace
-) -> Output:
+def _prune(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
     size, age = (math.inf if limit is None else limit for limit in (options.size, options.age))
     if options.size is None and options.age is None:
         size = settings.max_size
     return _summary(disk, disk.prune(size=size, unused_for=age))
 
 
-def _clear(
-    settings: "storage.Settings", disk: "storage.Disk", options: argparse.Namespace
-) -> Output:
-    from .._persistent import storage
+def _clear(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+    from .._persistent.storage.memo import DiskMemo
 
-    storage.DiskMemo(settings).clear()
+    DiskMemo(settings).clear()
     return _summary(disk, disk.clear())
 
 
-def _summary(disk: "storage.Disk", removed: list["storage.Removed"]) -> Output:
+def _summary(disk: "Disk", removed: list["Removed"]) -> Output:
     count, size = len(removed), sum(entry.size for entry in removed)
     entries = f"{count:,} {'entry' if count == 1 else 'entries'}"
     line = f"Removed {entries} ({_bytes(size)}) from {disk.location}."
@@ -178,9 +169,9 @@ def _summary(disk: "storage.Disk", removed: list["storage.Removed"]) -> Output:
 
 
 def _size(text: str) -> int:
-    from .._persistent import storage
+    from .._persistent.storage.settings import parse_size
 
-    if (size := storage.parse_size(text)) is None:
+    if (size := parse_size(text)) is None:
         raise argparse.ArgumentTypeError(f"give a size such as 500MB or 8 GiB, not {text!r}")
     return size
 

@@ -9,8 +9,8 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from .._api import report
-from .._call import check_all_threads
+from .._core.switches import check_all_threads
+from .._report.report import report
 from .program import Program
 
 

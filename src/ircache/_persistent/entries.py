@@ -3,11 +3,15 @@
 import contextlib
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-from .._base import guard
-from .._observe import EntryInfo, EvictionCause, EvictionEvent, Metrics, OnEvict, publish_eviction
-from .storage import Disk, Removed, Settings, group_name
+from .._core.events import publish_eviction
+from .._core.lock import guard
+from .._core.metrics import Metrics
+from .._core.records import EntryInfo, EvictionCause, EvictionEvent
+from .options import PersistentOptions
+from .storage.disk import Disk, Removed
+from .storage.entry import group_name
 
 _NEAREST_OF = 256  # The most recently used entries that `cache_explain()` compares.
 _MOST_COUNTED = 2**16
@@ -19,17 +23,11 @@ _owners: "weakref.WeakValueDictionary[tuple[str, str], Entries]" = weakref.WeakV
 class Entries:
     """An entry records no value, so it is described by the start of its key."""
 
-    def __init__(
-        self,
-        function_id: str,
-        settings: Callable[[], Settings],
-        metrics: Metrics,
-        on_evict: OnEvict | None,
-    ) -> None:
+    def __init__(self, function_id: str, options: PersistentOptions, metrics: Metrics) -> None:
         self._group = group_name(function_id)
-        self._settings = settings
+        self._settings = options.settings
         self._metrics = metrics
-        self._on_evict = on_evict
+        self._on_evict = options.on_evict
         self._hits: dict[str, int] = {}  # In this process.
 
     def note_use(self, disk: Disk, name: str, *, is_hit: bool) -> None:

@@ -1,19 +1,25 @@
-"""The IR among a call's arguments: private copies of it, and the context that it is in."""
+"""The IR in a call's arguments: private copies of it, and the context that it is in."""
 
-from collections.abc import Callable
+import contextlib
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._call import Args, Kwargs
-from .._mlir import Handle, Role, bindings, classify, private_copy
+from .._core.arguments import Args, Kwargs
+from .._core.classes import shape_of
+from .._core.contents import pairs, parts_of, restore, state_of
+from .._core.traversal import Budget, OverBudget, Substitution, walk
+from .._ir.binding import Handle, Role, binding_named, classify, is_module
+from .._ir.serialize import private_copy
+from .key.values import MAX_OBJECTS
 
-# The search for modules in tuples, lists and dicts ends at these limits.
-_MAX_DEPTH = 8
-_MAX_ITEMS = 10_000
 
+class _KeyBudget(Budget):
+    """It reaches as far as the key does."""
 
-def is_module(value: object) -> bool:
-    known = classify(type(value))
-    return known is not None and known.base is known.binding.ir.Module
+    __slots__ = ()
+    max_parts = max_growable_items = MAX_OBJECTS
 
 
 def is_copied(argument: object) -> bool:
@@ -22,65 +28,56 @@ def is_copied(argument: object) -> bool:
     return known is not None and (known.role is Role.OPERATION or is_module(argument))
 
 
-def binding_name(module: Handle) -> str:
-    """A name for the module's binding that is the same in every process."""
-    known = classify(type(module))
-    assert known
-    return str(known.binding.ir.__name__)
+def _modules_in(arguments: Sequence[object]) -> list[Handle]:
+    """The Modules among the arguments, and in their containers and records."""
+    found = []
+    with contextlib.suppress(OverBudget):  # The call then has no key either.
+        for obj, shape, _ in walk(arguments, shape_of, 0, budget=_KeyBudget()):
+            if not shape.is_container and is_module(obj):
+                found.append(obj)
+    return found
 
 
-def with_private_copies(args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    """Copy each module or operation argument, and each module in a tuple, list or dict."""
-    return _Replacer(private_copy).arguments(args, kwargs)
+class PrivateCopies:
+    """Copies of a call's Modules and operations, and of the containers around them.
+
+    An operation in a container is left alone, since nothing says that it is still alive.
+    """
+
+    def __init__(self, arguments: Sequence[object]) -> None:
+        originals = {
+            id(each): each for each in (*filter(is_copied, arguments), *_modules_in(arguments))
+        }
+        self._copies = Substitution({key: private_copy(each) for key, each in originals.items()})
+        self._originals = Substitution(
+            {id(self._copies.new[key]): each for key, each in originals.items()}
+        )
+
+    def bind(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Callable[[], Any]:
+        """Return the call of `function` on the copies."""
+        if self._copies.new:
+            args, kwargs = self._copies.apply((args, kwargs))
+        return functools.partial(function, *args, **kwargs)
+
+    def pass_changes_back(self) -> None:
+        """Give each of the caller's containers the changes that the body made to its copy."""
+        rebuilt = self._copies.rebuilt
+        self._originals.new.update({id(each.copy): each.original for each in rebuilt})
+        for original, copy, held in rebuilt:
+            now = (*parts_of(copy), *pairs(state_of(copy)))
+            if len(now) != len(held) or any(map(operator.is_not, now, held)):
+                restore(original, *self._originals.apply((parts_of(copy), state_of(copy))))
 
 
-def context_for(binding: str, args: Args, kwargs: Kwargs) -> Handle:
+def context_for(binding: str, arguments: Sequence[object]) -> Handle:
     """The context of the call's first module, else of its first other handle, else the current."""
-    modules: list[Handle] = []
-    _Replacer(modules.append).arguments(args, kwargs)
-    for value in (*modules, *args, *kwargs.values()):
+    for value in (*_modules_in(arguments), *arguments):
         known = classify(type(value))
         if known and known.context_of and known.binding.ir.__name__ == binding:
             return known.context_of(value)
-    if binding in bindings and (context := bindings[binding].Context.current) is not None:
+    if (found := binding_named(binding)) and (context := found.Context.current) is not None:
         return context
     raise ValueError(
         "persistent_cache_ir has no context to parse the resulting Module into: pass a Module of "
         "its binding, or make the call inside `with Context():`"
     )
-
-
-class _Replacer:
-    """Replaces the IR in arguments, and rebuilds only the containers that hold some.
-
-    An operation in a container is left alone, since nothing says that it is still alive.
-    """
-
-    def __init__(self, replace: Callable[[Handle], object]) -> None:
-        self._replace = replace
-        self._done: dict[int, Any] = {}
-        self._items_left = _MAX_ITEMS
-
-    def arguments(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-        args = tuple(self._visit(value, 0) for value in args)
-        return args, {name: self._visit(value, 0) for name, value in kwargs.items()}
-
-    def _visit(self, value: Any, depth: int) -> Any:
-        if id(value) not in self._done:
-            cls = type(value)
-            if cls is tuple or cls is list or cls is dict:
-                self._done[id(value)] = value  # It may hold itself.
-                self._done[id(value)] = self._container(value, depth)
-            elif is_module(value) if depth else is_copied(value):
-                self._done[id(value)] = self._replace(value)
-        return self._done.get(id(value), value)
-
-    def _container(self, value: Any, depth: int) -> Any:
-        if depth >= _MAX_DEPTH or len(value) > self._items_left:
-            return value
-        self._items_left -= len(value)
-        before = list(value.values() if type(value) is dict else value)
-        after = [self._visit(item, depth + 1) for item in before]
-        if all(old is new for old, new in zip(before, after, strict=True)):
-            return value
-        return dict(zip(value, after, strict=True)) if type(value) is dict else type(value)(after)

@@ -3,16 +3,20 @@
 Nothing here can name a class or run code, which is why `pickle` and `marshal` will not do.
 """
 
+import itertools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from .._mlir import Handle, module_from_bytes, module_to_bytes
-from .handles import binding_name, is_module
-from .storage import MAX_ENTRY, Damaged, TooLarge
+from .._core.differences import Difference, Pair
+from .._ir.binding import Handle, ir_of, is_module
+from .._ir.fingerprint import fingerprint
+from .._ir.serialize import module_from_bytes, module_to_bytes
+from .storage.entry import MAX_ENTRY, Damaged, TooLarge
 
-MAX_DEPTH = 100
+_MAX_DEPTH = 100
 MAX_VALUES = 2**22
+_LINE_WIDTH = 200
 
 # Gives the context that the named binding's modules are parsed into.
 ContextOf: TypeAlias = Callable[[str], Handle]
@@ -34,13 +38,31 @@ def encode(result: object) -> list[bytes]:
     return writer.pieces
 
 
-def decode(payload: memoryview, context_of: ContextOf) -> Any:
-    """Return the result, or raise `Damaged`. A module may also raise what its parser does."""
+def decode(payload: Sequence[bytes | memoryview], context_of: ContextOf) -> Any:
+    """Return the result of a payload, which is whole or in the pieces that `encode` gave.
+
+    Raises:
+        Damaged: The bytes are no result. A module may also raise what its parser does.
+    """
     reader = _Reader(payload, context_of)
     result = reader.read(0)
-    if reader.at != len(payload):
+    if reader.left:
         raise Damaged("has bytes after its result")
     return result
+
+
+def compare_modules(path: str, stored: Any, fresh: Any) -> Iterable[Pair] | None:
+    """Raise `Difference` with the first line in which two Modules differ."""
+    if not (is_module(stored) and is_module(fresh)):
+        return None
+    if fingerprint(stored) == fingerprint(fresh):
+        return ()
+    texts = [module.operation.get_asm(print_generic_op_form=True) for module in (stored, fresh)]
+    for old, new in itertools.zip_longest(*map(str.splitlines, texts), fillvalue=""):
+        if old != new:
+            old, new = old.strip()[:_LINE_WIDTH], new.strip()[:_LINE_WIDTH]
+            raise Difference(f"{path} had the line `{old}`, and now has `{new}`")
+    raise Difference(f"{path} is a module with another fingerprint")
 
 
 class _Writer:
@@ -51,8 +73,8 @@ class _Writer:
 
     def write(self, value: Any, depth: int) -> None:
         self._values += 1
-        if depth > MAX_DEPTH:
-            raise TooLarge(f"the result is nested more than {MAX_DEPTH} deep")
+        if depth > _MAX_DEPTH:
+            raise TooLarge(f"the result is nested more than {_MAX_DEPTH} deep")
         if self._values > MAX_VALUES:
             raise TooLarge(f"the result has more than {MAX_VALUES:,} values")
         cls = type(value)
@@ -80,7 +102,7 @@ class _Writer:
                 self.write(key, depth + 1)
                 self.write(item, depth + 1)
         elif is_module(value):
-            self._sized(b"M", binding_name(value).encode())
+            self._sized(b"M", ir_of(value).__name__.encode())
             self._sized(b"", module_to_bytes(value))
         else:
             name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
@@ -99,15 +121,16 @@ class _Writer:
 class _Reader:
     """It allocates only for bytes that it has read, so a false length costs no memory."""
 
-    def __init__(self, payload: memoryview, context_of: ContextOf) -> None:
-        self.at = 0
-        self._payload = payload
+    def __init__(self, payload: Sequence[bytes | memoryview], context_of: ContextOf) -> None:
+        self.left = sum(map(len, payload))
+        self._pieces = iter(payload)
+        self._piece: bytes | memoryview = b""
         self._context_of = context_of
         self._values = 0
 
     def read(self, depth: int) -> Any:
         self._values += 1
-        if depth > MAX_DEPTH or self._values > MAX_VALUES:
+        if depth > _MAX_DEPTH or self._values > MAX_VALUES:
             raise Damaged("has a result that is over the limits")
         match bytes(self._take(1)):
             case b"N":
@@ -151,7 +174,7 @@ class _Reader:
         except UnicodeDecodeError:
             raise Damaged("has text that is not UTF-8") from None
 
-    def _sized(self) -> memoryview:
+    def _sized(self) -> bytes | memoryview:
         return self._take(self._length())
 
     def _length(self) -> int:
@@ -160,11 +183,15 @@ class _Reader:
     def _unpack(self, layout: struct.Struct) -> tuple[Any, ...]:
         return layout.unpack(self._take(layout.size))
 
-    def _take(self, count: int) -> memoryview:
+    def _take(self, count: int) -> bytes | memoryview:
+        """No value is split between pieces, and bytes that are a whole piece are not copied."""
         self._require(count)
-        self.at += count
-        return self._payload[self.at - count : self.at]
+        self.left -= count
+        while count and not self._piece:
+            self._piece = next(self._pieces)
+        taken, self._piece = self._piece[:count], self._piece[count:]
+        return taken
 
     def _require(self, count: int) -> None:
-        if count > len(self._payload) - self.at:
+        if count > self.left:
             raise Damaged("has a result that is cut short")

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from .._observe import CacheStats, EvictionCause, totals
+from .._core.metrics import totals
+from .._core.records import CacheStats, EvictionCause
 
 Samples = Iterator[tuple[dict[str, str], float]]
 

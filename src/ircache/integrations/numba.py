@@ -11,7 +11,7 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._keys import short_name
+from .._core.names import short_name
 from ._extras import require
 
 __all__ = ["install"]

@@ -13,12 +13,12 @@ scenario, mode = sys.argv[1:]
 if mode in ("ircache", "shared"):
     integration.install(share_locations=mode == "shared")
 elif mode == "no cache":
-    from ircache._mlir.imports import AfterImport
+    from ircache._core.imports import after_import
 
     def remove_cache(module):
         module.lru_cache_ir = lambda: lambda function: function
 
-    sys.meta_path.insert(0, AfterImport(lambda name: name.endswith(".lru_cache_ir"), remove_cache))
+    after_import(lambda name: name.endswith(".lru_cache_ir"), remove_cache)
 
 import cute_kernels  # noqa: E402
 import cutlass  # noqa: E402

@@ -4,7 +4,8 @@ import pytest
 from support import building, constant, counts, i32, ir, new_context, script
 
 from ircache import persistent_cache_ir
-from ircache._persistent.key import KeyMaker
+from ircache._persistent.key.maker import KeyMaker
+from ircache._persistent.key.parts import Part
 
 TEXT = '%%0 = arith.constant %d : i32 loc("%s":1:1)'
 
@@ -60,7 +61,7 @@ def test_code_that_may_follow_an_operand_out_of_its_operation_is_a_bypass():
 
 def test_the_binding_and_the_cpu_are_parts(module):
     with_cpu, without = (
-        KeyMaker(len, host=host).key({"m": module}).parts for host in (True, False)
+        KeyMaker(len, host=host).key([Part("m", module)]).parts for host in (True, False)
     )
     assert with_cpu.keys() - without.keys() == {"cpu"}
     assert any(label.startswith("package ") for label in without)

@@ -162,7 +162,7 @@ def test_a_rebuilt_library_that_an_extension_links_to(tmp_path):
 def test_ircache_itself_does_not_count(site, tmp_path):
     install(site, "backend", backend(1))
     copy = shutil.copytree(ROOT / "src/ircache", tmp_path / "next/ircache")
-    with open(copy / "_keys/names.py", "a") as file:
+    with open(copy / "_core/names.py", "a") as file:
         file.write("\nNEW = 1\n")
     source = PROGRAM.format(
         site=str(site), top="import backend", inside="ircache.short_name('')", before="", after=""

@@ -9,7 +9,8 @@ import json
 import sys
 from pathlib import Path
 
-from ircache._persistent.key import KeyMaker
+from ircache._persistent.key.maker import KeyMaker
+from ircache._persistent.key.parts import Part
 
 SAMPLES = Path(__file__).with_name("recipe.json")
 PYTHON = "Python {}.{}".format(*sys.version_info)
@@ -32,7 +33,7 @@ def build(module):
 def key():
     namespace = {"__name__": "sample"}
     exec(SOURCE, namespace)
-    return KeyMaker(namespace["build"], host=False).key(VALUES)
+    return KeyMaker(namespace["build"], host=False).key([Part(*each) for each in VALUES.items()])
 
 
 def samples():

@@ -5,4 +5,3 @@ cd "$(dirname "$0")"
 python -m ircache --version | grep "ircache 0.1.0"
 python -m ircache run --json samples/report.json programs/decorators.py > samples/decorators.txt
 python programs/names.py > samples/names.mlir
-python programs/pickles.py samples/objects.pickle > samples/objects.json

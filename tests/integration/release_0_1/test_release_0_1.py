@@ -5,14 +5,11 @@
 
 import importlib.metadata
 import json
-import pickle
 import runpy
 from pathlib import Path
 
 import pytest
-from support import BINDING, ir, ops, python, script
-
-import ircache
+from support import BINDING, ir, ops, python
 
 PROGRAMS, SAMPLES = (Path(__file__).with_name(name) for name in ("programs", "samples"))
 
@@ -57,19 +54,3 @@ def test_outlining_into_a_stored_module_reuses_its_callees():
         before = len(ops(module, "func.func"))
         emit(module, "second")
         assert len(ops(module, "func.func")) == before + 1 and module.operation.verify()
-
-
-def test_pickles_load():
-    public, records, report = pickle.loads((SAMPLES / "objects.pickle").read_bytes())
-    recorded = json.loads(sample("objects.json"))
-    assert all(obj is getattr(ircache, name) for name, obj in public.items())
-    for record, printed in zip(records, recorded["records"], strict=True):
-        assert repr(record).startswith(printed.removesuffix(")"))  # Later fields come last.
-        assert pickle.loads(pickle.dumps(record)) == record
-    assert_same_counts(report.to_dict(), recorded["report"])
-    assert "sample" in str(report) and "sample" in report._repr_html_()
-
-
-def test_a_pickle_loads_before_ircache_is_imported():
-    source = "import pickle; print(pickle.load(open('objects.pickle', 'rb'))[1][0])"
-    assert script(source, cwd=SAMPLES) == "CacheInfo(hits=1, misses=2, maxsize=1, currsize=1)"

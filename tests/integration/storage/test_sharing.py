@@ -12,7 +12,7 @@ from builder import Process, entry_files, expected, fresh, together, until
 from servers import Valkey
 from support import counts, python
 
-from ircache._persistent.storage import server_at
+from ircache._persistent.storage.remotes import remote_at
 from ircache._persistent.storage.server import EXPIRY_SECONDS, REST_SECONDS
 
 HOLD = "assert build(1, during=hold) == expected(1)"
@@ -21,7 +21,7 @@ WAIT = f"{HOLD}; s = build.cache_stats().storage; print(s.waits, s.server_hits)"
 
 @pytest.fixture
 def server(monkeypatch):
-    server_at.cache_clear()  # An earlier server may have had this port.
+    remote_at.cache_clear()  # An earlier server may have had this port.
     with Valkey() as server:
         monkeypatch.setenv("IRCACHE_REMOTE", server.url)
         yield server
@@ -218,7 +218,7 @@ def test_a_restarted_server_is_used_again(server, machine, warned):
     assert not warned and len(server.client.keys()) == 1
     server.stop(), cached(3), server.start(), cached(4)
     assert len(warned) == 1 and len(server.client.keys()) == 0
-    server_at(server.url)._rests_until -= REST_SECONDS
+    remote_at(server.url)._rests_until -= REST_SECONDS
     cached(5)
     assert len(server.client.keys()) == 1
 

@@ -12,7 +12,11 @@ from builder import entry_files, expected, fresh
 from support import counts
 
 from ircache import persistent_cache_ir
-from ircache._persistent.storage import DiskMemo, read_settings
+from ircache._persistent.storage import lookup
+from ircache._persistent.storage.memo import DiskMemo
+from ircache._persistent.storage.remotes import SCHEMES
+from ircache._persistent.storage.settings import read_settings
+from ircache._persistent.storage.stores import Store
 
 SIZE = 100_000
 
@@ -213,3 +217,29 @@ def test_the_memo_forgets_what_is_torn_or_signed_otherwise(monkeypatch, store):
     monkeypatch.delenv("IRCACHE_SECRET")
     os.truncate(next(store.rglob("*.memo")), 50)
     assert DiskMemo(read_settings()).load(name) is None
+
+
+def test_a_remote_store_needs_only_get_and_put(tmp_path, monkeypatch):
+    class Table(Store):
+        location = "a table"
+
+        def __init__(self):
+            self.entries = {}
+
+        def get(self, name):
+            return self.entries.get(name)
+
+        def put(self, name, data):
+            self.entries[name] = data
+
+    monkeypatch.setitem(SCHEMES, "table", SCHEMES["redis"])
+    monkeypatch.setattr(lookup, "remote_at", {"table://host": (table := Table())}.get)
+    for folder in "aab":
+        cached = persistent_cache_ir(abs, directory=tmp_path / folder, remote="table://host")
+        assert cached(-1) == 1
+    assert (
+        len(table.entries)
+        == cached.cache_stats().storage.server_hits
+        == cached.cache_info().currsize
+        == 1
+    )

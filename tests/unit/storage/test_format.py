@@ -12,8 +12,14 @@ from hypothesis import strategies as st
 from support import counts, ir, new_context
 
 from ircache._persistent.results import decode, encode
-from ircache._persistent.storage import Damaged, Record, entry_name, pack
-from ircache._persistent.storage.entry import parse_record, unpack
+from ircache._persistent.storage.entry import (
+    Damaged,
+    Record,
+    entry_name,
+    pack,
+    parse_record,
+    unpack,
+)
 
 SAMPLES = Path(__file__).with_name("samples")
 NAME = entry_name("kernels.build", "ab" * 32)
@@ -23,7 +29,7 @@ RESULT = (None, True, False, -(2**70), -0.0, 1 + 2j, "é\udc80", b"\0\xff", [()]
 
 def read(data, secret=None):
     record, payload = unpack(NAME, data, secret)
-    return record, decode(payload, lambda binding: new_context())
+    return record, decode([payload], lambda binding: new_context())
 
 
 @pytest.mark.parametrize(("sample", "secret"), [("plain", None), ("signed", b"secret")])

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ..._base import defines, state_of
+from ..._core.contents import defines, state_of
 from .values import has_hidden_state
 
 MISSING = object()

@@ -3,14 +3,16 @@
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..handles import is_copied
 from . import host as machine
 from .definitions import class_of_receiver, innermost
-from .errors import Opaque, Unkeyable
 from .files import Memo
 from .packages import Package, note_loaded_modules
+from .parts import Opaque, Part, Unkeyable
+from .values import is_atom
 from .walk import Walk
 
 # Raise it whenever two calls that differ could otherwise share a key with an earlier release's.
@@ -47,14 +49,14 @@ class KeyMaker:
 
     def key(
         self,
-        values: Mapping[str, object],
+        values: Iterable[Part],
         memo: Memo | None = None,
         arguments: Sequence[object] = (),
     ) -> StableKey:
         """The key of a call, given the program's state as it is now.
 
         Args:
-            values: What stands for the call, by label. A label quotes its parameter's name.
+            values: What stands for the call.
             memo: Saves later processes from hashing large files that no RECORD vouches for.
             arguments: The call's own arguments. Only an operation among these is surely alive.
 
@@ -62,13 +64,13 @@ class KeyMaker:
             Unkeyable: If something that the call rests on cannot be keyed.
             ValueError: If IR among the arguments does not verify.
         """
-        given = {"python": machine.python(), "platform": machine.system(), **values}
+        given = [Part("python", machine.python()), Part("platform", machine.system()), *values]
         if self._host:
-            given["cpu"] = machine.cpu()
-        given["callable"] = self._function
+            given.append(Part("cpu", machine.cpu()))
+        given.append(Part("callable", self._function))
         # A method calls its class's other methods, even if `self` is left out of the key.
         if arguments and (cls := class_of_receiver(innermost(self._function), arguments[0])):
-            given["the class of self"] = cls
+            given.append(Part("the class of self", cls))
         for _ in range(2):  # Importing runs code, which may change what was read before it.
             walk = Walk(self._function, self._ignore, self._locations, arguments)
             parts = walk.digests(given)
@@ -78,7 +80,12 @@ class KeyMaker:
         note_loaded_modules()
         return StableKey(hashlib.sha256(_RECIPE + ascii(parts).encode()).hexdigest(), parts)
 
-    def snapshot(self, value: object, arguments: Sequence[object]) -> bytes | None:
+    def snapshots(self, parts: list[Part], arguments: Sequence[object]) -> dict[str, bytes | None]:
+        """A digest of each part that a body could change, by its label."""
+        changeable = (part for part in parts if not (is_atom(part.value) or is_copied(part.value)))
+        return {part.label: self._snapshot(part.value, arguments) for part in changeable}
+
+    def _snapshot(self, value: object, arguments: Sequence[object]) -> bytes | None:
         """A digest that changes when `value` does, or None if it has no key.
 
         It leaves out the code that `value` leads to, and what a `cached_property` fills in.

@@ -12,9 +12,9 @@ import time
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from .errors import Opaque
 from .files import Memo, files_under, hash_files, stamp
 from .linking import linked_libraries, replaced_libraries
+from .parts import Opaque
 
 _REQUIREMENT = re.compile(rb"^Requires-Dist: *([\w.-]+)(.*)", re.MULTILINE)
 _CORE = "/_mlir_libs/_mlir."

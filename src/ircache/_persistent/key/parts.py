@@ -8,7 +8,33 @@ import hashlib
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from .errors import InvalidArgument, Opaque, Unkeyable
+
+class Unkeyable(Exception):
+    """A call has no stable key. The message names the culprit and the ways out."""
+
+
+class InvalidArgument(ValueError):
+    """IR among a call's arguments does not verify. That is an error with caching off too."""
+
+
+class Opaque(Exception):
+    """A value cannot be keyed. The walk adds where it was found, and raises `Unkeyable`."""
+
+
+class Part(NamedTuple):
+    """Something that a result rests on. `label` is for messages, and `ignore=` takes its `name`."""
+
+    label: str
+    value: object
+    name: str = ""
+
+
+def result_of(option: str, function: Callable[[], object]) -> Part:
+    """The part that an option such as `key=` gives. Raises `Unkeyable`."""
+    try:
+        return Part(f"the result of {option}", function())
+    except Exception as error:
+        raise Unkeyable(f"{option} raised {type(error).__name__}: {error}") from None
 
 
 class Later(NamedTuple):

@@ -16,15 +16,24 @@ import threading
 import types
 import typing
 import weakref
-from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..._base import defines, has_native_state, slots_of, state_of
-from ..._keys import registered_key
-from .errors import Opaque
+from ..._core.classes import registered_key, shape_of
+from ..._core.contents import (
+    PLAIN,
+    defines,
+    has_native_state,
+    items_of,
+    layout_of,
+    parts_of,
+    slots_of,
+    state_of,
+)
+from ..._core.names import as_bytes
+from .parts import Opaque
 
-MAX_DEPTH = 100
+_MAX_DEPTH = 100
 MAX_OBJECTS = 1_000_000
 _IS_HEAP_TYPE = 1 << 9
 
@@ -37,7 +46,7 @@ _ATOMS: dict[type, Callable[[Any], bytes]] = {
     bool: lambda flag: b"%d" % flag,
     int: lambda number: b"%x" % number,
     float: struct.Struct("<d").pack,
-    str: lambda text: text.encode("utf-8", "surrogatepass"),
+    str: as_bytes,
     bytes: bytes,
 }
 # Classes are looked up by `id`, since a DSL's metaclass may overload `==` and hash.
@@ -46,10 +55,6 @@ _ATOMS_BY_ID = {id(cls): (cls.__name__.encode(), spell) for cls, spell in _ATOMS
 
 def _attributes(*names: str) -> Callable[[Any], Parts]:
     return lambda obj: [getattr(obj, name, None) for name in names]
-
-
-def _items(mapping: Any) -> Parts:
-    return [part for item in mapping.items() for part in item]
 
 
 def _reduced(obj: Any) -> Parts:
@@ -64,26 +69,10 @@ def _reduced(obj: Any) -> Parts:
     return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
 
 
-# How to read what an instance of each class, or of a subclass, holds besides its attributes.
+# What stands for the instances of other standard classes, or of a subclass, besides attributes.
 _CONTENTS: dict[Any, Callable[[Any], Parts]] = {
-    int: lambda number: [int.__int__(number)],
-    float: lambda number: [float.__float__(number)],
-    str: lambda text: [str.__str__(text)],
-    bytes: lambda data: [bytes(memoryview(data))],
-    bytearray: lambda data: [bytes(memoryview(data))],
     memoryview: lambda view: [view.format, view.shape, view.tobytes()],
-    complex: _attributes("real", "imag"),
-    range: _attributes("start", "stop", "step"),
-    slice: _attributes("start", "stop", "step"),
-    tuple: tuple.__iter__,
-    list: list.copy,
-    deque: lambda items: [items.maxlen, *deque.__iter__(items)],
-    dict: lambda mapping: [part for item in list(dict.items(mapping)) for part in item],
-    OrderedDict: _items,
-    defaultdict: lambda mapping: [mapping.default_factory, *_CONTENTS[dict](mapping)],
-    types.MappingProxyType: _items,
     type(os.environ): lambda environment: sorted(environment.items()),
-    **dict.fromkeys((type({}.keys()), type({}.values()), type({}.items())), list),
     types.SimpleNamespace: lambda _: [],
     ast.AST: lambda _: [],
     # Until it is entered, as when it is a decorator, it is the call that made it.
@@ -92,8 +81,6 @@ _CONTENTS: dict[Any, Callable[[Any], Parts]] = {
     contextvars.ContextVar: lambda variable: [variable.name, _current(variable)],
     weakref.ref: lambda reference: [reference()],
     struct.Struct: _attributes("format"),
-    types.MethodType: _attributes("__func__", "__self__"),
-    functools.partial: _attributes("func", "args", "keywords"),
     functools.cached_property: _attributes("func"),
     staticmethod: _attributes("__func__"),
     classmethod: _attributes("__func__"),
@@ -198,8 +185,8 @@ class Encoder:
         self._done: dict[int, tuple[object, bytes]] = {}
         self._open: dict[int, int] = {}
         self._cycles = 0
-        self._twins: dict[bytes, list[object]] = {}
-        self._twin_numbers: dict[int, int] = {}
+        self._alike: dict[bytes, list[object]] = {}
+        self._numbers: dict[int, int] = {}
 
     def reference(self, obj: Any) -> Parts | None:
         """What stands for an object that is no data, or None if `obj` is data."""
@@ -227,40 +214,38 @@ class Encoder:
         if id(obj) in self._open:
             self._cycles += 1
             return b"^%d;" % (len(self._open) - self._open[id(obj)])
-        if len(self._open) >= MAX_DEPTH:
-            raise Opaque(f"is nested more than {MAX_DEPTH} deep")
+        if len(self._open) >= _MAX_DEPTH:
+            raise Opaque(f"is nested more than {_MAX_DEPTH} deep")
         cycles, self._open[id(obj)] = self._cycles, len(self._open)
         try:
             spelled = b"(" + hashlib.sha256(b"".join(map(self.encode, self._parts(obj)))).digest()
         finally:
             del self._open[id(obj)]
         if _has_identity(type(obj)):
-            spelled = self._apart_from_twins(obj, spelled)
+            spelled = self._numbered(obj, spelled)
         if cycles == self._cycles:  # Inside a cycle, the spelling depends on where it was entered.
             self._done[id(obj)] = obj, spelled
         return spelled
 
-    def _apart_from_twins(self, obj: object, spelled: bytes) -> bytes:
+    def _numbered(self, obj: object, spelled: bytes) -> bytes:
         """Number objects that look alike, such as two variables of a graph that have no names."""
-        if id(obj) not in self._twin_numbers:
-            twins = self._twins.setdefault(spelled, [])
-            self._twin_numbers[id(obj)] = len(twins)
-            twins.append(obj)
-        number = self._twin_numbers[id(obj)]
+        if id(obj) not in self._numbers:
+            alike = self._alike.setdefault(spelled, [])
+            self._numbers[id(obj)] = len(alike)
+            alike.append(obj)
+        number = self._numbers[id(obj)]
         return b"~%d%b" % (number, spelled) if number else spelled
 
     def _state(self, obj: object) -> dict[str, Any]:
         state = state_of(obj)
-        for base in type(obj).__mro__ if self.skips_caches else ():
-            for name, member in vars(base).items():
-                if type(member) is functools.cached_property:
-                    state.pop(name, None)
+        for name in shape_of(type(obj)).lazy_names if self.skips_caches else ():
+            state.pop(name, None)
         return state
 
     def _parts(self, obj: Any) -> Parts:
         cls = type(obj)
         if cls is tuple or cls is list or cls is dict:
-            return [cls.__name__, *_CONTENTS[cls](obj)]
+            return [cls.__name__, *parts_of(obj)]
         if registered := registered_key(cls):
             return "registered", cls, registered(obj)
         if (parts := self.reference(obj)) is not None:
@@ -279,11 +264,12 @@ class Encoder:
             return obj._name_, obj._value_, state
         if issubclass(cls, set | frozenset):
             # The order of iteration depends on the hash seed.
-            items = (set if issubclass(cls, set) else frozenset).__iter__(obj)
-            return b"".join(sorted(map(self.encode, list(items)))), state_of(obj)
+            return b"".join(sorted(map(self.encode, items_of(obj)))), state_of(obj)
         if "numpy.ndarray" in bases or "numpy.generic" in bases:
             data = obj.tolist() if obj.dtype.hasobject else _array_digest(obj)
             return obj.dtype, obj.shape, obj.strides, data, state_of(obj)
+        if layout_of(cls) is not PLAIN:
+            return *parts_of(obj), state_of(obj)
         for base in cls.__mro__:
             if read := _CONTENTS_BY_ID.get(id(base)):
                 return *read(obj), None if issubclass(cls, _WITHOUT_STATE) else state_of(obj)

@@ -8,17 +8,19 @@ import functools
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from ..._base import defines, signature, state_of
-from ..._keys import ir_digest
-from ..._mlir import Handle, HandleClass, Role, classify, problem_with, values_of
+from ..._core.arguments import signature
+from ..._core.contents import defines, state_of
+from ..._ir.binding import Handle, HandleClass, Role, classify
+from ..._ir.fingerprint import ir_digest
+from ..._ir.scratch import values_of
+from ..._ir.serialize import problem_with
 from . import definitions
 from .bytecode import Chain, Import, Summary, summarize
 from .definitions import MISSING, added_attributes, class_constant
-from .errors import InvalidArgument, Opaque, Unkeyable
 from .origins import (
     OURS,
     STANDARD,
@@ -29,7 +31,7 @@ from .origins import (
     origin_of,
 )
 from .packages import Package
-from .parts import Later, PartList, unkeyable
+from .parts import InvalidArgument, Later, Opaque, Part, PartList, Unkeyable, unkeyable
 from .patches import patches, settings
 from .syntax import syntax_of
 from .values import Encoder, Parts, a, has_hidden_state, is_atom, is_native_class
@@ -69,10 +71,10 @@ class Walk(Encoder):
             self._ignored -= self._ignored_defaults
         self._dynamic = definitions.dynamic_objects()
 
-    def digests(self, values: Mapping[str, object]) -> dict[str, str]:
+    def digests(self, values: Iterable[Part]) -> dict[str, str]:
         """The digest of each value, and of all that it leads to, by label. Raises `Unkeyable`."""
-        for label, value in values.items():
-            self._list.add(label, label, value, name="".join(label.split("'")[1:2]))
+        for label, value, name in values:
+            self._list.add(label, label, value, name)
             # A function that is an argument may be compiled under its module's name.
             self._counts_modules |= type(value) is FunctionType and id(value) in self._arguments
         parts = self._list.digests(self.encode)

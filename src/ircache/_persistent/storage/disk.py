@@ -18,11 +18,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..._observe import Source
+from ..._core.records import Source
 from .entry import HEADER_SIZE, Damaged, Record, parse_record, payload_start
 from .files import create_file, make_private_folder, make_subfolder, open_file, remove, scan
 from .ledger import Ledger, Stored
 from .locks import LockFile, Slots, locked, temporary_path
+from .stores import Lease, Store
 
 _SUFFIX = ".ircache"
 _GROUP = re.compile("[0-9a-f]{16}")
@@ -37,8 +38,8 @@ class Removed(NamedTuple):
     record: Record | None
 
 
-class Disk:
-    """A `Backend` in a folder. The entries that its writes evict are added to `evicted`."""
+class Disk(Store):
+    """One caller's use of the folder. The entries that its writes evict are added to `evicted`."""
 
     source: Source = "disk"
 
@@ -47,8 +48,9 @@ class Disk:
         self.max_size = max_size
         self.evicted: list[Removed] = []
         self.own_folder = os.path.join(directory, ".ircache")
+        self._leases: dict[str, LockFile] = {}
 
-    def read(self, name: str) -> bytes | None:
+    def get(self, name: str) -> bytes | None:
         try:
             with open_file(self._path(name)) as file:
                 _read_header(file)  # A file of the wrong length is not worth reading.
@@ -63,10 +65,14 @@ class Disk:
     def touch(self, name: str) -> None:
         _mark_used(self._path(name))
 
-    def claim(self, name: str) -> "_Claim | None":
+    def lease(self, name: str) -> Lease | None:
+        if slot := self._claim(name):
+            self._leases[name] = slot
+        return slot
+
+    def _claim(self, name: str) -> LockFile | None:
         self.make_folders()
-        slot = Slots(self.own_folder).claim(name)
-        return _Claim(self, name, slot) if slot else None
+        return Slots(self.own_folder).claim(name)
 
     def wait(self, name: str) -> bytes | None:
         return Slots(self.own_folder).wait(name)
@@ -106,7 +112,16 @@ class Disk:
         prefix = group or ""
         return self._remove_chosen(lambda found: [e for e in found if e.name.startswith(prefix)])
 
-    def write(self, name: str, data: bytes, temporary: str) -> None:
+    def put(self, name: str, data: bytes) -> None:
+        if slot := self._leases.get(name):
+            if not slot.file.closed:  # It is closed in a child that the body forked.
+                self._write(name, data, temporary_path(slot))
+        # Without the lease, a slot is still needed for its temporary file.
+        elif slot := self._claim(os.urandom(16).hex()):
+            with contextlib.closing(slot):
+                self._write(name, data, temporary_path(slot))
+
+    def _write(self, name: str, data: bytes, temporary: str) -> None:
         """Store an entry, if it can fit, by way of a temporary file that only the caller uses."""
         if len(data) > self.max_size:
             return
@@ -185,19 +200,6 @@ class Disk:
 
     def _path(self, name: str) -> str:
         return os.path.join(self.location, name + _SUFFIX)
-
-
-class _Claim(NamedTuple):
-    disk: Disk
-    name: str
-    slot: LockFile
-
-    def write(self, data: bytes) -> None:
-        if not self.slot.file.closed:  # It is closed in a child that the body forked.
-            self.disk.write(self.name, data, temporary_path(self.slot))
-
-    def release(self) -> None:
-        self.slot.close()
 
 
 def _excess(entries: list[Stored], limit: float) -> int:

@@ -82,11 +82,6 @@ def unpack(name: str, data: bytes, secret: bytes | None) -> tuple[Record, memory
     return parse_record(data[HEADER_SIZE:start]), contents[start:]
 
 
-def payload_of(data: bytes) -> memoryview:
-    """The payload of an entry that `pack` has just made."""
-    return memoryview(data)[payload_start(data, len(data)) : -2 * _HASH_SIZE]
-
-
 def payload_start(header: bytes, size: int) -> int:
     """Check the first bytes of an entry against its whole size, and say where its record ends."""
     if len(header) < HEADER_SIZE:

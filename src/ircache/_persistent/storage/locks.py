@@ -19,6 +19,7 @@ import weakref
 from collections.abc import Iterator
 
 from .files import open_file, open_or_create, remove
+from .stores import Lease
 
 _PATIENCE = 30.0  # For a lock that is held only briefly. Its holder may have been suspended.
 _LONGEST_POLL = 0.05
@@ -27,7 +28,7 @@ _TOKEN_SIZE = 8
 _open_files: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
 
 
-class LockFile:
+class LockFile(Lease):
     """An open lock file. Closing it releases its lock, if it has one."""
 
     def __init__(self, path: str) -> None:
@@ -49,6 +50,8 @@ class LockFile:
 
                 # Closing is not enough while a child that native code forked shares the file.
                 filelock.unlock_descriptor(self.file.fileno())
+
+    release = close
 
 
 @contextlib.contextmanager
@@ -90,7 +93,7 @@ class Slots:
             return slot
 
     def wait(self, name: str) -> bytes | None:
-        """Wait for the entry's claim to end, and return its token. No file stays open meanwhile."""
+        """Wait for the entry's lease to end, and return its token. No file stays open meanwhile."""
         with contextlib.suppress(FileNotFoundError):  # The user has deleted the store.
             for path in self._paths(".lock"):
                 if token := _holder(path, name):

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from ..._observe import Source
 from .entry import Damaged, TooLarge
 from .renewal import LEASE_SECONDS, connect, renewing
+from .stores import Lease, Store
 
 T = TypeVar("T")
 
@@ -37,10 +37,8 @@ class ServerError(OSError):
     """A request failed. The message holds no password."""
 
 
-class Server:
-    """A `Backend` on a server. After a failure it is not `available` for a while."""
-
-    source: Source = "server"
+class Server(Store):
+    """After a failure it is not available for a while."""
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
@@ -55,14 +53,13 @@ class Server:
         self._is_silent = False
         self._connection: tuple[int, Any] | None = None
 
-    @property
-    def available(self) -> bool:
+    def is_available(self) -> bool:
         return time.monotonic() >= self._rests_until
 
     def ping(self) -> None:
         self.ask(lambda client: client.ping())
 
-    def read(self, name: str) -> bytes | None:
+    def get(self, name: str) -> bytes | None:
         """Return the entry or None, or raise `TooLarge` if its maker could not share it."""
         # The size comes first, since it bounds both the memory and the time of the transfer.
         size = self.ask(lambda client: client.strlen(_key(name)))
@@ -76,7 +73,7 @@ class Server:
     def touch(self, name: str) -> None:
         self.ask(lambda client: client.expire(_key(name), EXPIRY_SECONDS))
 
-    def claim(self, name: str) -> "_Lease | None":
+    def lease(self, name: str) -> "_Lease | None":
         lease = _Lease(self, name)
         return lease if lease.acquire() else None
 
@@ -94,7 +91,7 @@ class Server:
             pause = min(pause * 1.5, _LONGEST_POLL)
         return token
 
-    def write(self, name: str, data: bytes) -> None:
+    def put(self, name: str, data: bytes) -> None:
         """Store the entry. If it is too large, raise `TooLarge`, and leave a note in its place.
 
         The note lets the other machines run the body at once, instead of in turn under the lease.
@@ -120,8 +117,8 @@ class Server:
 
     def ask(self, request: Callable[[Any], T], size: int = 0) -> T:
         """Make a request of about `size` bytes, within a time limit, or raise `ServerError`."""
-        # A claim that is under way may go on using a server that refuses, but not a silent one.
-        if self._is_silent and not self.available:
+        # The holder of a lease may go on using a server that refuses, but not a silent one.
+        if self._is_silent and not self.is_available():
             raise ServerError("it did not answer the last request")
         try:
             run = functools.partial(request, self._client())
@@ -142,7 +139,7 @@ class Server:
         return self._connection[1]
 
 
-class _Lease:
+class _Lease(Lease):
     def __init__(self, server: Server, name: str) -> None:
         self._server = server
         self._name = name
@@ -164,9 +161,6 @@ class _Lease:
         self._renewal.enter_context(renewing(self._server.url, key, self._token))
         return True
 
-    def write(self, data: bytes) -> None:
-        self._server.write(self._name, data)
-
     def release(self) -> None:
         if self._holder != os.getpid():  # It is released, or this is a child that the body forked.
             return
@@ -180,12 +174,6 @@ class _Lease:
 
         with contextlib.suppress(LockNotOwnedError):  # It ran out, and may be another's by now.
             self._lock.release()
-
-
-@functools.cache
-def server_at(url: str) -> Server:
-    """The one `Server` for a URL, so that all caches share its connections and its rests."""
-    return Server(url)
 
 
 def _key(name: str) -> str:

@@ -1,11 +1,11 @@
 """The settings of the store, from a decorator's options and the environment."""
 
 import functools
-import importlib.util
 import os
 import re
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, urlsplit
+
+from .remotes import check_remote
 
 DEFAULT_MAX_SIZE = 5 * 10**9
 
@@ -30,7 +30,7 @@ def read_settings(directory: str | None = None, remote: str | None = None) -> Se
 
     Raises:
         ValueError: A variable has a bad value.
-        ImportError: A server is named, but redis-py is not installed.
+        ImportError: A remote store is named, but its client is not installed.
     """
     return Settings(
         directory or _directory(_variable("IRCACHE_DIR")) or _default_directory(),
@@ -48,23 +48,6 @@ def check_directory(path: str) -> str:
     """
     path = os.path.expanduser(path.strip())
     return path if path.startswith("~") else os.path.abspath(path)
-
-
-def check_remote(url: str, setting: str) -> str | None:
-    """Return the URL in the form that redis-py takes, or None if it is blank."""
-    if not url.strip():
-        return None
-    scheme, _, rest = url.strip().partition("://")
-    url = f"{scheme.lower()}://{rest}"
-    if not _is_server_url(url):
-        # The value is not repeated, since it may hold a password.
-        raise ValueError(
-            f"{setting} must be a URL such as redis://:password@host:6379/0, rediss://host or "
-            f"unix:///path/to/socket, with any / ? # or % in the password percent-encoded"
-        )
-    if importlib.util.find_spec("redis") is None:
-        raise ImportError(f"{setting} needs redis-py: pip install 'ircache[redis]'", name="redis")
-    return url
 
 
 def parse_size(text: str) -> int | None:
@@ -109,19 +92,3 @@ def _read_only(text: str) -> bool:
             f"IRCACHE_READ_ONLY must be 1, true, yes or on, or 0, false, no or off, not {text!r}"
         )
     return _FLAGS[text.lower()]
-
-
-def _is_server_url(url: str) -> bool:
-    """Be strict, since a password with a stray `/` would be taken for a host, and be shown."""
-    try:
-        parts = urlsplit(url)
-        port = parts.port
-        query = parse_qsl(parts.query, strict_parsing=True)
-    except ValueError:
-        return False
-    if "#" in url or not all(name.isidentifier() for name, _ in query):
-        return False
-    if parts.scheme == "unix":
-        return bool(parts.path) and not parts.hostname and port is None
-    is_database = re.fullmatch(r"/?\d*/?", parts.path) is not None
-    return parts.scheme in ("redis", "rediss") and bool(parts.hostname) and is_database

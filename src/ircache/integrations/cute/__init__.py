@@ -3,7 +3,7 @@
 import sys
 
 from .._extras import require
-from . import _helpers, _layout
+from . import _layout
 
 __all__ = ["install"]
 
@@ -42,6 +42,8 @@ def install(*, share_locations: bool = False, persistent: bool = False) -> None:
         require("cutlass", package="nvidia-cutlass-dsl", extra="cute")
         _layout.check_helpers()
         _share_locations = bool(share_locations)
+        from . import _helpers
+
         _helpers.install(_share_locations)
     elif _share_locations != bool(share_locations):
         raise RuntimeError(f"already installed with share_locations={_share_locations}")

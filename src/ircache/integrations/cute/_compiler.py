@@ -1,8 +1,6 @@
 """Keeps the result of CuTe DSL's passes and ptxas in the persistent store."""
 
-import contextlib
 import copy
-import dataclasses
 import functools
 import os
 import sys
@@ -11,60 +9,76 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ... import disabled, fingerprint, persistent_cache_ir
-from ..._mlir import AfterImport
+from ..._core.arguments import Args, Kwargs, Parameters
+from ..._core.function import decorate
+from ..._core.imports import after_import
+from ..._core.records import Bypass, BypassReason
+from ..._ir.fingerprint import fingerprint
+from ..._persistent.cache import Made, PersistentCache, Step
+from ..._persistent.key.parts import Part
+from ..._persistent.options import PersistentOptions
+from ..._persistent.results import decode, encode
 from . import _inputs
-from ._layout import COMPILER, HOOK, IR, NATIVE, is_known_compiler, parameters
+from ._layout import COMPILER, HOOK, IR, NATIVE, is_known_compiler
+
+_WANTS_OUTPUT = Bypass(BypassReason.DISABLED, "dumps, remarks or diagnostics need a real compile")
 
 
 def install() -> None:
     """Wrap CuTe DSL's `Compiler.compile`, now or as soon as `cutlass` has been imported."""
     # The lowered module names no CPU, so machines with different ones can share it.
-    cached = persistent_cache_ir(_lower, name="cutlass.cute.compile", host=False, key=_key)
+    options = PersistentOptions(name="cutlass.cute.compile", host=False)
+    lower = decorate(_Kernels, options, _lower)
     if "cutlass" in sys.modules:
-        _patch(cached, sys.modules["cutlass"])
+        _patch(lower, sys.modules["cutlass"])
     else:
-        sys.meta_path.insert(0, AfterImport("cutlass".__eq__, functools.partial(_patch, cached)))
+        after_import("cutlass".__eq__, functools.partial(_patch, lower))
 
 
-@dataclasses.dataclass
-class _Compile:
-    """One call of `Compiler.compile`.
-
-    The cache is given this and not the module, of which it would lower a copy. A copy lists a
-    value's uses in another order, and that can steer a pass.
-    """
-
-    module: Any
-    pipeline: _inputs.Pipeline
-    arguments: dict[str, object]
-    run: Callable[[], object]
-    has_run: bool = False
-
-    @functools.cached_property
-    def key(self) -> object:
-        """It is taken once, before the module is lowered."""
-        locations = _inputs.locations(self.module) if self.pipeline.reads_locations() else None
-        # Builds for two CUDA versions can be installed side by side, and the driver picks one.
-        build = sys.modules[IR], os.path.basename(str(sys.modules[NATIVE].__file__))
-        options = self.pipeline.text, self.arguments, _inputs.environment()
-        return fingerprint(self.module), locations, options, self.pipeline.file_digests(), build
+def _lower(
+    module: Any, pipeline: _inputs.Pipeline, arguments: Kwargs, run: Callable[[], object]
+) -> Any:
+    """Lower `module` in place, and return it. A hit returns a stored module instead."""
+    run()
+    return module
 
 
-def _key(job: _Compile) -> object:
-    return job.key
+class _Kernels(PersistentCache):
+    def call(self, args: Args, kwargs: Kwargs) -> Any:
+        _, pipeline, arguments, _ = args
+        if _inputs.wants_output(pipeline, arguments, sys.modules[IR]):
+            return self.skip(self.step(args, kwargs), _WANTS_OUTPUT)
+        return super().call(args, kwargs)
+
+    def step(self, args: Args, kwargs: Kwargs) -> Step[Any]:
+        module, pipeline, arguments, _ = args
+
+        @functools.cache  # They are taken once, before the module is lowered.
+        def parts() -> list[Part]:
+            # Builds for two CUDA versions can be installed side by side, and the driver picks one.
+            build = sys.modules[IR], os.path.basename(str(sys.modules[NATIVE].__file__))
+            return [
+                Part("the traced IR", fingerprint(module)),
+                Part("its locations", pipeline.reads_locations() and _inputs.locations(module)),
+                Part("the pass pipeline", pipeline.text),
+                Part("the files that the pipeline names", pipeline.file_digests()),
+                Part("the compiler's arguments", arguments),
+                Part("the compiler's variables", _inputs.environment()),
+                Part("the compiler", build),
+            ]
+
+        def make() -> Made[Any]:
+            _, seconds = self.timed(lambda: _lower(*args))
+            with self.timing("write_seconds"):
+                return Made(module, encode(module), seconds)
+
+        return Step(parts, make, lambda payload: decode(payload, lambda _: module.context))
 
 
-def _lower(job: _Compile) -> Any:
-    job.run()
-    job.has_run = True
-    return job.module
-
-
-def _patch(cached: Callable[..., Any], cutlass: ModuleType) -> None:
+def _patch(lower: Callable[..., Any], cutlass: ModuleType) -> None:
     compiler: Any = getattr(sys.modules.get(COMPILER), "Compiler", None)
     if is_known_compiler(compiler) and {IR, NATIVE} <= sys.modules.keys():
-        compiler.compile = _wrap(compiler.compile, cached)
+        compiler.compile = _wrap(compiler.compile, lower)
     else:
         warnings.warn(
             f"ircache cannot store the kernels of CuTe DSL {getattr(cutlass, '__version__', '')}: "
@@ -74,8 +88,8 @@ def _patch(cached: Callable[..., Any], cutlass: ModuleType) -> None:
         )
 
 
-def _wrap(stock: Callable[..., Any], cached: Callable[..., Any]) -> Any:
-    ir, names = sys.modules[IR], parameters(stock)[3:]
+def _wrap(stock: Callable[..., Any], lower: Callable[..., Any]) -> Any:
+    ir, parameters = sys.modules[IR], Parameters(stock)
 
     @functools.wraps(stock)
     def compile(self: Any, module: Any, pipeline: str, *args: Any, **kwargs: Any) -> Any:
@@ -85,13 +99,11 @@ def _wrap(stock: Callable[..., Any], cached: Callable[..., Any]) -> Any:
         # The hook depends on Python objects, so what is stored is the module before it.
         plain = copy.copy(self)
         setattr(plain, HOOK, None)
-        arguments = dict(zip(names, args, strict=False)) | kwargs
+        arguments = parameters.by_name((plain, module, pipeline, *args), kwargs)
+        for name in parameters.positional[:3]:
+            del arguments[name]
         run = functools.partial(stock, plain, module, pipeline, *args, **kwargs)
-        job = _Compile(module, passes, arguments, run)
-        must_compile = _inputs.wants_output(passes, arguments, ir)
-        with module.context, disabled() if must_compile else contextlib.nullcontext():
-            lowered = cached(job)
-        if not job.has_run:
+        if (lowered := lower(module, passes, arguments, run)) is not module:
             _replace_contents(ir, module, lowered)
         if hook := getattr(self, HOOK):
             hook(module)

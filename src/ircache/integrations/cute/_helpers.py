@@ -1,31 +1,25 @@
 """Puts an in-memory cache behind the helpers that CuTe DSL decorates with `lru_cache_ir`."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
-from ..._api import lru_cache_ir
-from ..._mlir import AfterImport, Reach
-from ..._scopes import hooks
+from ..._core.arguments import Parameters
+from ..._core.imports import after_import
+from ..._ir.editors import Reach
+from ..._memory import installation
+from ..._memory.decorators import lru_cache_ir
 from . import _scalars
-from ._layout import (
-    CONTROL_FLOW,
-    DECORATOR,
-    LOCATIONS,
-    SCALARS,
-    keeps_its_result,
-    parameters,
-    returns_scalars,
-)
+from ._layout import CONTROL_FLOW, DECORATOR, LOCATIONS, SCALARS, keeps_its_result, returns_scalars
 
 
 def install(share_locations: bool) -> None:
     """Arrange to patch each of CuTe DSL's modules as soon as it has been imported."""
     patched = {DECORATOR, LOCATIONS, SCALARS}
-    sys.meta_path.insert(0, AfterImport(patched.__contains__, partial(_patch, share_locations)))
-    hooks.exemptions.append(_is_part_of_building)
+    installation.install()
+    after_import(patched.__contains__, partial(_patch, share_locations))
+    installation.hooks.exemptions.append(_is_part_of_building)
 
 
 def _patch(share_locations: bool, module: ModuleType) -> None:
@@ -59,7 +53,7 @@ def _make_decorator(share_locations: bool) -> Callable[..., Any]:
         def decorate(function: Any) -> Any:
             if keeps_its_result(function):
                 return function
-            ignore = ("loc",) if share_locations and "loc" in parameters(function) else ()
+            ignore = ("loc",) if share_locations and "loc" in Parameters(function).names else ()
             cache = lru_cache_ir(maxsize, typed, ignore=ignore)
             if returns_scalars(function):
                 helper, cached = _scalars.cache_as_stock(function, cache)

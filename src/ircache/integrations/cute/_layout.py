@@ -4,8 +4,9 @@ import importlib.util
 import inspect
 import re
 from pathlib import Path
-from types import CodeType
 from typing import Any
+
+from ..._core.arguments import Parameters
 
 DECORATOR = "cutlass._mlir_helpers.lru_cache_ir"
 LOCATIONS = "cutlass._mlir_helpers.op"
@@ -41,8 +42,10 @@ def check_helpers() -> None:
 
 def is_known_compiler(compiler: Any) -> bool:
     """Whether a class has a `compile(module, pipeline, ...)`, and a hook that runs after it."""
-    constructor = _code(getattr(compiler, "__init__", None))
-    takes = parameters(getattr(compiler, "compile", None))[1:3]
+    if not hasattr(compiler, "compile"):
+        return False
+    constructor = getattr(inspect.unwrap(compiler.__init__), "__code__", None)
+    takes = Parameters(compiler.compile).positional[1:3]
     return takes == ["module", "pipeline"] and bool(constructor and HOOK in constructor.co_names)
 
 
@@ -59,14 +62,3 @@ def keeps_its_result(function: Any) -> bool:
     """
     name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
     return name == ("cutlass.cute.tensor", "_Tensor.iterator")
-
-
-def parameters(function: Any) -> list[str]:
-    """The names of a function's parameters."""
-    # On Python 3.14, `inspect.signature` evaluates annotations, which may name a later class.
-    code = _code(function)
-    return inspect.getargs(code).args if code else []
-
-
-def _code(function: Any) -> CodeType | None:
-    return getattr(inspect.unwrap(function), "__code__", None)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..._keys import register_key
+from ..._core.classes import register_key
 from ._layout import SCALARS
 
 

@@ -1,0 +1,42 @@
+"""Finding the user's code in the Python stack."""
+
+import sys
+import warnings
+from types import CodeType, FrameType
+from typing import TypeAlias
+
+# A code object and the offset of an instruction. That is cheaper to take than a line number.
+Origin: TypeAlias = tuple[CodeType, int] | None
+
+
+def origin() -> Origin:
+    """The innermost call that is neither ircache's nor a binding's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        module = f"{frame.f_globals.get('__name__')}."
+        if not module.startswith(("ircache.", "contextlib.")) and ".dialects." not in module:
+            return frame.f_code, frame.f_lasti
+        frame = frame.f_back
+    return None
+
+
+def file_and_line(place: Origin) -> str:
+    if place is None:
+        return "an unknown line"
+    code, offset = place
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return f"{code.co_filename}:{next(lines, None) or code.co_firstlineno}"
+
+
+def caller() -> str:
+    """The file and line of the innermost call that is neither ircache's nor a binding's."""
+    return file_and_line(origin())
+
+
+def warn(message: str) -> None:
+    """Warn at the line that called into ircache."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "ircache":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)

@@ -1,0 +1,206 @@
+"""Writing IR as bytes, reading it back and copying it, without losing any of it.
+
+Bytecode is compact and quick, but it prints each attribute that has no bytecode form alone, as
+text. Ids that two such attributes share are then lost, a resource may be dropped, and the
+process's printer flags apply. IR that this can happen to is written as generic text instead.
+"""
+
+import io
+import re
+
+from .binding import Handle, ir_of
+from .scratch import private_edits
+
+_ATTRIBUTE_SECTION = 2
+_PROPERTY_SECTION = 8
+_IS_ALIGNED = 0x80
+# Printer flags elide and respell these constants. They leave a splat alone.
+_CONSTANTS = (b"dense<[", b'dense<"', b"sparse<")
+_LOSSY = (b"distinct[", b"dense_resource<", b"__elided__", *_CONSTANTS)
+_NO_LIMIT = 2**62
+# In generic text, an operation's properties follow its operands or its successors.
+_PROPERTIES = re.compile(rb"[)\]] <")
+# By default a constant is printed in hex if it has more than 100 elements.
+_PROBE = f"""
+module attributes {{
+  ircache.decimal = dense<{list(range(100))}> : tensor<100xi8>,
+  ircache.hex = dense<{list(range(101))}> : tensor<101xi8>
+}} {{ %0 = builtin.unrealized_conversion_cast to i1 }} loc("probe")"""
+
+
+def module_to_bytes(module: Handle) -> bytes:
+    """All of a Module, locations included. Raises ValueError if it does not verify."""
+    require_valid(module.operation)
+    data = bytecode(module.operation)
+    return generic_text(module.operation) if is_lossy(data) else data
+
+
+def module_from_bytes(data: bytes, context: Handle) -> Handle:
+    """Parse what `module_to_bytes` gave. Raises ValueError if `context` cannot read it.
+
+    MLIR renames a resource whose name is already taken in `context`.
+    """
+    ir = ir_of(context)
+    try:
+        return ir.Module.parse(bytes(data), context)
+    except ir.MLIRError as error:
+        raise ValueError(f"the module cannot be parsed: {error}") from None
+
+
+def private_copy(original: Handle) -> Handle:
+    """A copy of a Module, or a detached copy of an operation, in the same context.
+
+    Raises ValueError if the IR does not verify, or cannot be copied whole. The copy of an
+    operation still uses the Values that the original takes from outside itself.
+    """
+    ir, op = ir_of(original), original.operation
+    require_valid(op)
+    with private_edits():
+        copy = op.clone(False).operation
+        if lost_properties(op, copy):
+            return _parsed_copy(original)
+        if not isinstance(original, ir.Module):
+            return copy if isinstance(original, ir.Operation) else copy.opview
+        # No binding can make a Module of an existing operation, so the contents move over.
+        module = ir.Module.create(op.location)
+        for index in range(len(copy.attributes)):
+            named = copy.attributes[index]
+            module.operation.attributes[named.name] = named.attr
+        for child in list(copy.regions[0].blocks[0].operations):
+            module.body.append(child)
+        return module
+
+
+def require_valid(op: Handle) -> None:
+    """Raise ValueError unless `op` verifies. Cloning or printing it could crash otherwise."""
+    if problem := problem_with(op):
+        raise ValueError(f"'{op.operation.name}' is not valid IR: {problem}")
+
+
+def problem_with(op: Handle) -> str | None:
+    """What the verifier says is wrong with `op`."""
+    try:
+        return None if op.operation.verify() else "verification failed"
+    except ir_of(op).MLIRError as error:
+        return str(error)
+
+
+def bytecode(op: Handle) -> bytes:
+    file = io.BytesIO()
+    op.write_bytecode(file)
+    return file.getvalue()
+
+
+def is_lossy(data: bytes) -> bool:
+    """Whether this bytecode may leave out part of its IR, or depend on the printer's flags."""
+    attributes = _section(data, _ATTRIBUTE_SECTION)
+    return any(marker in attributes for marker in _LOSSY)
+
+
+def generic_text(op: Handle, *, locations: bool = True) -> bytes:
+    """The generic form of a valid operation, with nothing elided.
+
+    Raises ValueError if a printer flag that no caller can override would leave something out.
+    """
+    probe = _print_probe(op)
+    if b"unrealized_conversion_cast" not in probe:
+        raise _flag_error("--mlir-print-skip-regions")
+    if b"#loc" not in probe:
+        raise _flag_error("--mlir-print-local-scope")
+    return _print(op, locations)
+
+
+def canonical_text(op: Handle) -> bytes:
+    """As `generic_text`, but it also raises if a printer flag would only respell the text."""
+    text, probe = generic_text(op), _print_probe(op)
+    if b" // unused" in probe:
+        raise _flag_error("--mlir-print-value-users")
+    has_usual_limit = b"decimal = dense<[" in probe and b'hex = dense<"' in probe
+    if not has_usual_limit and any(marker in text for marker in _CONSTANTS):
+        raise _flag_error("--mlir-print-elementsattrs-with-hex-if-larger")
+    return text
+
+
+def _flag_error(flag: str) -> ValueError:
+    return ValueError(f"this IR has no exact bytecode, and {flag} changes its text")
+
+
+def _print_probe(like: Handle) -> bytes:
+    """A known module's text, which shows the process's printer flags."""
+    probe = ir_of(like).Module.parse(_PROBE, like.context)
+    return _print(probe.operation, locations=True)
+
+
+def _print(op: Handle, locations: bool) -> bytes:
+    options = {"large_elements_limit": _NO_LIMIT}
+    if "large_resource_limit" in op.get_asm.__doc__:
+        options["large_resource_limit"] = _NO_LIMIT
+    text: bytes = op.get_asm(
+        binary=True, print_generic_op_form=True, enable_debug_info=locations, **options
+    )
+    return text
+
+
+def lost_properties(original: Handle, copy: Handle) -> bool:
+    """Whether cloning dropped the properties of an unregistered operation, as MLIR 19 does."""
+    context = original.context
+    if not context.allow_unregistered_dialects or not _clone_drops_properties(context):
+        return False
+    if original.name == "builtin.module":
+        before, after = (_section(bytecode(op), _PROPERTY_SECTION) for op in (original, copy))
+        return len(before) != len(after)
+    # Bytecode cannot be written for an operation that uses Values from outside itself.
+    before, after = (
+        op.get_asm(binary=True, print_generic_op_form=True, use_local_scope=True)
+        for op in (original, copy)
+    )
+    return len(_PROPERTIES.findall(before)) != len(_PROPERTIES.findall(after))
+
+
+_drops_properties: dict[type, bool] = {}
+
+
+def _clone_drops_properties(context: Handle) -> bool:
+    if type(context) not in _drops_properties:
+        probe = ir_of(context).Operation.parse(
+            '"ircache.probe"() <{kept}> : () -> ()', context=context
+        )
+        _drops_properties[type(context)] = "kept" not in str(probe.operation.clone(False))
+    return _drops_properties[type(context)]
+
+
+def _parsed_copy(original: Handle) -> Handle:
+    ir, context = ir_of(original), original.context
+    if isinstance(original, ir.Module):
+        return module_from_bytes(module_to_bytes(original), context)
+    op = original.operation
+    text = op.get_asm(print_generic_op_form=True, enable_debug_info=True, use_local_scope=True)
+    try:
+        copy = ir.Operation.parse(text, context=context)
+    except ir.MLIRError:
+        raise ValueError(f"this binding cannot copy the properties in '{op.name}'") from None
+    return copy.operation if isinstance(original, ir.Operation) else copy
+
+
+def _section(data: bytes, wanted: int) -> bytes:
+    """One section of a bytecode file. See https://mlir.llvm.org/docs/BytecodeFormat."""
+    _, at = _read_number(data, len(b"ML\xefR"))
+    at = data.index(b"\0", at) + 1  # The producer's name ends here.
+    while at < len(data):
+        header = data[at]
+        size, at = _read_number(data, at + 1)
+        if header & _IS_ALIGNED:
+            alignment, at = _read_number(data, at)
+            at += -at % alignment
+        if header & ~_IS_ALIGNED == wanted:
+            return data[at : at + size]
+        at += size
+    return b""
+
+
+def _read_number(data: bytes, at: int) -> tuple[int, int]:
+    """A variable-width integer, and where it ends. Its trailing zeros give its width."""
+    if not data[at]:
+        return int.from_bytes(data[at + 1 : at + 9], "little"), at + 9
+    width = (data[at] & -data[at]).bit_length()
+    return int.from_bytes(data[at : at + width], "little") >> width, at + width

@@ -1,0 +1,1 @@
+"""The caches that hold live IR. `installation.install()` connects them to the bindings."""

@@ -1,0 +1,120 @@
+"""The only door to the C accelerator, and what stands in for it where it is not in use."""
+
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+from .._core import metrics
+from .._core.events import listeners
+from .._core.function import CachedFunction, CallWithSignature, PythonFunction
+from .._core.lock import IS_FREE_THREADED, epoch
+from .._core.switches import env_flag
+from . import table
+from .hooks.building import Footprint, is_constructor, note_place
+from .hooks.threads import local
+from .hooks.wrappers import Wrappers
+from .keys.equality import own_equal, own_hash
+from .keys.hashers import LONG_TEXT
+from .keys.rules import KEYWORD, STATE, Kind, rule_for, rule_table
+from .scopes.lifetimes import left
+from .scopes.scopes import insertion_points
+
+# The accelerator has one bit for each position that may be ignored.
+_MASK_BITS = 64
+
+IS_ACCELERATED = not (IS_FREE_THREADED or env_flag("IRCACHE_PURE_PYTHON"))
+if IS_ACCELERATED:
+    try:
+        from . import _speedups
+    except ImportError:
+        IS_ACCELERATED = False
+
+if TYPE_CHECKING or not IS_ACCELERATED:
+    Counters, Entry, Table = metrics.Counters, table.Entry, table.Table
+
+    class MemoryFunction(PythonFunction[..., Any]):
+        """A function with an in-memory cache."""
+
+        __slots__ = ()
+
+else:
+    Counters, Entry, Table = _speedups.Counters, _speedups.Entry, _speedups.Table
+
+    class MemoryFunction(CachedFunction[..., Any], _speedups.Callable):
+        """A function with an in-memory cache, whose common calls the accelerator serves."""
+
+        __slots__ = ()
+        __call__ = CallWithSignature(_speedups.Callable.__call__)
+
+        def __init__(self, cache: Any) -> None:
+            super().__init__(cache)
+            _attach(self, cache)
+
+    _speedups.adopt(MemoryFunction)
+
+
+def _attach(function: MemoryFunction, cache: Any) -> None:
+    """The accelerator serves a plain LRU that is keyed on arguments."""
+    options, ignored = cache.options, cache.arguments.ignored_positions
+    is_plain = not (options.policy or options.weak or options.key or options.depends_on)
+    can_mask = max(ignored, default=0) < _MASK_BITS
+    if cache.is_accelerable and is_plain and can_mask and options.maxsize != 0:
+        _speedups.attach(
+            function,
+            function=cache.function,
+            counters=cache.metrics.counters,
+            ignored_names=tuple(cache.arguments.ignored_keywords),
+            ignored_positions=sum(1 << position for position in ignored),
+            maxsize=-1 if options.maxsize is None else min(options.maxsize, sys.maxsize),
+            long_text=LONG_TEXT if options.hasher else -1,
+            typed=options.typed,
+            can_evict=options.on_evict is None,
+        )
+
+
+def _plan_for(cls: type) -> "_speedups.Plan":
+    """A class's rule, in the form that the accelerator reads."""
+    rule = rule_for(cls)
+    has_own_equality = rule.kind is Kind.OWN_EQUALITY
+    # The accelerator reads attributes only from a plain `__dict__`.
+    needs_attributes = has_own_equality or rule.kind is Kind.WRAPPER
+    is_for_python = needs_attributes and (rule.is_container or not rule.has_plain_dict)
+    is_for_python |= bool(rule.lazy_names) and (rule.is_mutable or rule.kind is Kind.WRAPPER)
+    return _speedups.Plan(
+        kind=Kind.UNKEYABLE if is_for_python else rule.kind,
+        role=rule.role or 0,
+        tag=rule.typed_tag or rule,
+        untyped_tag=rule.untyped_tag,
+        parts=rule.parts,
+        hash=functools.partial(own_hash, rule) if has_own_equality else rule.hash,
+        equal=functools.partial(own_equal, rule) if has_own_equality else rule.equal,
+        context_of=rule.context_of,
+        stored_context=rule.stored_context,
+        is_special=rule.is_container or rule.is_mutable or rule.is_one_shot,
+        is_searched=rule.is_searched,
+        has_slots=rule.has_slots,
+    )
+
+
+def connect_accelerator() -> Wrappers:
+    """Hand the accelerator what it shares with Python, and return its wrappers."""
+    _speedups.connect(
+        epoch=epoch,
+        local=local,
+        listeners=listeners,
+        insertion_points=insertion_points,
+        left=left,
+        note_place=note_place,
+        footprint_class=Footprint,
+        keyword_tag=KEYWORD,
+        state_tag=STATE,
+        plan_for=_plan_for,
+    )
+    rule_table.on_forget.append(_speedups.forget_class)
+    return Wrappers(
+        lambda original, b, is_ip: _speedups.wrap_enter(original, b, b.Context, is_ip),
+        lambda original, b, is_ip: _speedups.wrap_exit(original, b, b.Context, is_ip),
+        lambda original, b: _speedups.wrap_creator(
+            original, b, b.InsertionPoint, is_constructor(original)
+        ),
+    )

@@ -1,0 +1,321 @@
+"""One cached call: find the scope, make the key, look up, run, admit and store."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from threading import get_ident
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from .._core.arguments import Args, Kwargs
+from .._core.events import listeners, publish_call
+from .._core.function import BaseCache
+from .._core.lock import epoch
+from .._core.records import Bypass, BypassReason, CallEvent, EntryInfo, EvictionCause, Explanation
+from .._core.switches import is_checking
+from .._ir.binding import Handle, binding_of
+from .._ir.scratch import is_private
+from . import accelerator
+from .admission import Admission
+from .check.rerun import IR_SCOPES, check_hit, note_stored
+from .explain import explain_in
+from .hooks.building import Footprint, note_place
+from .hooks.threads import local
+from .installation import install
+from .keys.arguments import Arguments, Split
+from .keys.describe import describe
+from .keys.hashers import forget_unused, resolve_hasher
+from .keys.key import Key, Keyer, Unkeyable
+from .options import MemoryOptions
+from .policy import PolicyStore
+from .scopes.lookup import locate, peek
+from .scopes.scopes import InsertionPointScope, Scope
+from .scopes.stores import Stores
+from .store import Store, StoreConfig
+from .table import Entry
+
+# The result of `depends_on` is keyed as a further keyword, under a name that no parameter has.
+DEPENDS_ON = "depends_on()"
+
+_CHANGED = Bypass(BypassReason.MUTABLE_ARGUMENT, "the body changed an argument")
+_EDITED = Bypass(BypassReason.EDITING, "the body edited IR that its arguments or scope rest on")
+
+
+class CallScope(NamedTuple):
+    """Where a call's entry is. `narrowest` is the narrowest scope that was found for it."""
+
+    narrowest: Scope
+    scope: Scope
+    store: Store
+
+
+class Call:
+    """One call's arguments, and what is learnt while it is served."""
+
+    __slots__ = ("ambient", "args", "body_seconds", "hashed", "kwargs", "split")
+
+    def __init__(self, args: Args, kwargs: Kwargs, split: Split, hashed: Key | None = None) -> None:
+        self.args, self.kwargs, self.split = args, kwargs, split
+        # It has the hashes that the accelerator has already asked the arguments for.
+        self.hashed = hashed
+        self.ambient: Kwargs | None = None
+        self.body_seconds = 0.0
+
+    @contextlib.contextmanager
+    def not_timed(self) -> Iterator[None]:
+        """Leave a check out of ircache's own time, which is that of a run without it."""
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            self.body_seconds += perf_counter() - start
+
+
+class Cache(BaseCache):
+    """An in-memory cache. The accelerator serves its common calls without `call`."""
+
+    function_class = accelerator.MemoryFunction
+    options: MemoryOptions
+    # Whether the accelerator may serve calls in place of `call`.
+    is_accelerable = True
+    # Whether module scopes outlast `with` blocks, as those of `outline` may.
+    outlasts_with = False
+
+    def __init__(self, function: Callable[..., Any], options: MemoryOptions) -> None:
+        install()
+        self.binding = binding_of(options.ir)
+        self.arguments = Arguments(function, options.ignore)
+        self.keyer = Keyer(options.typed, resolve_hasher(options.hasher))
+        make_store = (
+            functools.partial(PolicyStore, factory=options.policy) if options.policy else Store
+        )
+        self.stores = Stores(lambda scope: make_store(config, scope))
+        super().__init__(function, options, accelerator.Counters())
+        config = StoreConfig(
+            self.metrics,
+            options.on_evict,
+            options.maxsize,
+            options.weak == "values",
+            accelerator.Table,
+            accelerator.Entry,
+        )
+        self._last_scope: tuple[object, int, CallScope | None] = (None, 0, None)
+
+    def call(self, args: Args, kwargs: Kwargs, hashed: Key | None = None) -> Any:
+        start, call = perf_counter(), Call(args, kwargs, self.arguments.split(args, kwargs), hashed)
+        try:
+            where = self.find_scope(call.split.ip, call.split.context)
+            if isinstance(where, Bypass):
+                return self.skip(where, call)
+            return self.serve(where, call)
+        finally:
+            self.metrics.count_seconds(0.0, perf_counter() - start - call.body_seconds)
+
+    def find_scope(self, ip: Handle | None, context: Handle | None) -> CallScope | Bypass:
+        when, thread, last = self._last_scope
+        now = epoch[0]
+        if last and when is now and thread == get_ident() and ip is None and context is None:
+            return last
+        found = locate(self.options.scope, self.binding, ip, context)
+        if isinstance(found, Bypass):
+            return found
+        narrowest, is_stable = found
+        where = self.open_under(narrowest)
+        if where and is_stable:
+            self._last_scope = now, get_ident(), where
+        return where or _EDITED
+
+    def scope_under(self, narrowest: Scope) -> Scope:
+        return narrowest.module(self.outlasts_with) if self.options.scope == "module" else narrowest
+
+    def open_under(self, narrowest: Scope) -> CallScope | None:
+        """None if that scope has closed."""
+        scope = self.scope_under(narrowest)
+        store = self.stores.open(scope)
+        return None if narrowest.closed else CallScope(narrowest, scope, store)
+
+    def serve(self, where: CallScope, call: Call) -> Any:
+        key = self.key(call, call.hashed)
+        if isinstance(key, Bypass):
+            return self.skip(key, call)
+        found = where.store.get(key)
+        if found is None:
+            return self._miss(where, key, call)
+        self.count_hit(found[0], key)
+        if call.split.ip is not None and local.thread.footprints:
+            note_place(call.split.ip)  # The result is there, although nothing is built.
+        if is_checking() and not is_private():
+            with call.not_timed():
+                return check_hit(self, where.narrowest, *found, call.args, call.kwargs)
+        return found[1]
+
+    def key(self, call: Call, before: Key | None = None) -> Key | Bypass:
+        """`before` is this call's key from before its body ran."""
+        args, kwargs = call.split.args, call.split.kwargs
+        if self.options.key:
+            try:
+                args, kwargs = (self.options.key(*call.args, **call.kwargs),), {}
+            except Exception as error:
+                return Bypass(BypassReason.UNKEYABLE, f"key= raised {type(error).__name__}")
+        return self.key_of(call, args, kwargs, before)
+
+    def key_of(self, call: Call, args: Args, kwargs: Kwargs, before: Key | None) -> Key | Bypass:
+        """The key of these arguments, and of what `depends_on` gives."""
+        if self.options.depends_on:
+            try:
+                call.ambient = call.ambient or {DEPENDS_ON: self.options.depends_on()}
+            except Exception as error:
+                return Bypass(BypassReason.UNKEYABLE, f"depends_on raised {type(error).__name__}")
+            kwargs = kwargs | call.ambient
+        try:
+            return self.keyer.key(args, kwargs, before)
+        except Unkeyable as error:
+            return Bypass(BypassReason.UNKEYABLE, f"{self.label(error.position)} {error}")
+
+    def label(self, position: int | str) -> str:
+        """How to speak of what is at this place in a key."""
+        if position == DEPENDS_ON:
+            return "the result of depends_on"
+        return "the result of key=" if self.options.key else self.arguments.label(position)
+
+    def skip(self, bypass: Bypass, call: Call) -> Any:
+        self.metrics.count_bypass(bypass)
+        return self.timed(call, self.function, *call.args, **call.kwargs)
+
+    def timed(self, call: Call, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        start = perf_counter()
+        try:
+            return body(*args, **kwargs)
+        finally:
+            seconds = perf_counter() - start
+            call.body_seconds += seconds
+            self.metrics.count_seconds(seconds, 0.0)
+
+    def _miss(self, where: CallScope, key: Key, call: Call) -> Any:
+        if bypass := Admission(key, where.narrowest, where.scope).check_key(call.split):
+            return self.skip(bypass, call)
+        footprint, running = Footprint(), local.thread.footprints
+        depth = len(running)
+        try:
+            try:
+                running.append(footprint)
+                result = self.timed(call, self.function, *call.args, **call.kwargs)
+            finally:
+                del running[depth:]
+            bypass = self._keep(where, key, call, result, footprint)
+            return result
+        finally:
+            self.count_miss(bypass, key)
+
+    def _keep(
+        self, where: CallScope, key: Key, call: Call, result: Any, footprint: Footprint
+    ) -> Bypass | None:
+        # The result is newer than any edit in the body, but an argument's IR may be gone.
+        if footprint.has_edited(where.narrowest.context) and key.holds_ir():
+            return _EDITED
+        if where.store.table.closed:
+            if not (renewed := self.open_under(where.narrowest)):
+                return _EDITED
+            where = renewed
+        if key.can_change or self.options.key:
+            after = self.key(call, before=key)
+            if not isinstance(after, Key) or not key.is_same(after):
+                return _CHANGED
+            key = after
+        admission, options = Admission(key, where.narrowest, where.scope), self.options
+        bypass = admission.check_result(result, footprint, options.scope, self.metrics.name)
+        if bypass or options.maxsize == 0:
+            return bypass
+        where.store.table.may_hold_foreign_ir |= admission.holds_foreign_ir
+        note_stored(where.store, key)
+        weakly = admission.owners_of_ir()
+        if options.weak == "keys":
+            weakly += (*call.split.args, *call.split.kwargs.values())
+        can_be_checked = not (footprint.has_moved_ir and where.scope.kind in IR_SCOPES)
+        return where.store.put(
+            key, result, call.body_seconds, weakly=weakly, can_be_checked=can_be_checked
+        )
+
+    def count_hit(self, entry: Entry, key: Key) -> None:
+        self.metrics.count_hit(entry.seconds)
+        if listeners:
+            publish_call(CallEvent(self.metrics.name, "hit", describe(key.tokens, key.objects)))
+
+    def count_miss(self, bypass: Bypass | None, key: Key) -> None:
+        """A miss whose result was refused counts as a bypass."""
+        if bypass:
+            self.metrics.count_bypass(bypass)
+            return
+        self.metrics.count_calls(0, 1)
+        if listeners:
+            publish_call(CallEvent(self.metrics.name, "miss", describe(key.tokens, key.objects)))
+
+    def stable_scope(self) -> tuple[CallScope, object, Handle, bool, bool] | None:
+        """For the accelerator: where this thread's calls go, if that holds until the next epoch.
+
+        With it come its table and context, whether it may hold Values, and whether it ends with
+        a `with` block.
+        """
+        start = perf_counter()
+        where = None if is_checking() else self.find_scope(None, None)
+        self.metrics.count_seconds(0.0, perf_counter() - start)
+        if not isinstance(where, CallScope) or where is not self._last_scope[2]:
+            return None
+        scope = where.scope
+        holds_values = scope.kind == self.options.scope == "insertion_point"
+        is_entered = isinstance(scope, InsertionPointScope) and scope.is_entered
+        return where, where.store.table, scope.context, holds_values, is_entered
+
+    def resume(self, hashes: dict[int, tuple[object, int]], args: Args, kwargs: Kwargs) -> Any:
+        """For the accelerator: take over a call whose arguments it has hashed."""
+        return self.call(args, kwargs, Key((), hashes=hashes))
+
+    def finish(
+        self, where: CallScope, entry: Entry, footprint: Footprint, args: Args, kwargs: Kwargs
+    ) -> None:
+        """For the accelerator: take over a miss whose body it has run."""
+        start, bypass = perf_counter(), None
+        key = Key(entry.tokens, entry.objects, can_change=True)
+        try:
+            call = Call(args, kwargs, self.arguments.split(args, kwargs))
+            call.body_seconds = entry.seconds
+            bypass = self._keep(where, key, call, entry.result, footprint)
+        finally:
+            self.count_miss(bypass, key)
+            self.metrics.count_seconds(0.0, perf_counter() - start)
+
+    def explain(self, args: Args, kwargs: Kwargs) -> Explanation:
+        call, options = Call(args, kwargs, self.arguments.split(args, kwargs)), self.options
+        with peek(options.scope, self.binding, call.split.ip, call.split.context) as narrowest:
+            if isinstance(narrowest, Bypass):
+                return narrowest.explanation()
+            scope = self.scope_under(narrowest)
+            key = self.preview(call, scope)
+            if isinstance(key, Bypass):
+                return key.explanation()
+            if bypass := Admission(key, narrowest, scope).check_key(call.split):
+                return bypass.explanation()
+            return explain_in(self, self.stores.reachable(), scope, key, self.label)
+
+    def preview(self, call: Call, scope: Scope) -> Key | Bypass:
+        """The key that a call would have in `scope`."""
+        return self.key(call)
+
+    def entries(self) -> list[EntryInfo]:
+        stores, now = self.stores.live(), perf_counter()
+        return [
+            EntryInfo(store.scope, describe(e.tokens, e.objects), e.hits, max(now - e.born, 0.0))
+            for store in stores
+            for e in store.table.entries()
+        ]
+
+    def sizes(self) -> list[int]:
+        return [len(store.table) for store in self.stores.live()]
+
+    def clear(self) -> None:
+        self.stores.clear(EvictionCause.CLEARED)
+        forget_unused()
+
+    def release(self) -> None:
+        self.stores.clear(EvictionCause.COLLECTED)
+        super().release()

@@ -1,0 +1,1 @@
+"""Check mode: running the body on a hit too, and comparing the results."""

@@ -1,0 +1,1 @@
+"""The wrappers through which ircache learns what a program does with a binding."""

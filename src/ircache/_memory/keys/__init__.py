@@ -1,0 +1,1 @@
+"""The key of an in-memory call."""

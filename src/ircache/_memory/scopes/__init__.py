@@ -1,0 +1,1 @@
+"""Where entries live, and when they end."""

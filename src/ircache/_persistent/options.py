@@ -1,0 +1,42 @@
+"""The options of a persistent cache."""
+
+import dataclasses
+import os
+
+from .._core.options import Keywords, Options, check_flag
+from .storage.remotes import check_remote
+from .storage.settings import Settings, check_directory, read_settings
+
+
+class PersistentKeywords(Keywords, total=False):
+    directory: str | os.PathLike[str] | None
+    remote: str | None
+    locations: bool
+    host: bool
+
+
+@dataclasses.dataclass(kw_only=True)
+class PersistentOptions(Options):
+    directory: str | os.PathLike[str] | None = None
+    remote: str | None = dataclasses.field(default=None, repr=False)
+    locations: bool = True
+    host: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.locations = check_flag("locations", self.locations)
+        self.host = check_flag("host", self.host)
+        path = self.directory
+        path = os.fspath(path) if isinstance(path, os.PathLike) else path
+        if not isinstance(path, str | None):
+            raise TypeError(f"directory must be a path or None, not {type(path).__name__}")
+        if path is not None and (not path.strip() or "\0" in path):
+            raise ValueError(f"directory must be a path or None, not {path!r}")
+        if not isinstance(self.remote, str | None):
+            raise TypeError(f"remote must be a URL or None, not {type(self.remote).__name__}")
+        self.directory = path and check_directory(path)
+        self.remote = self.remote and check_remote(self.remote, "remote=")
+
+    def settings(self) -> Settings:
+        """Complete the options from the environment as it is now."""
+        return read_settings(os.fspath(self.directory or ""), self.remote)

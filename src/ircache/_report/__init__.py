@@ -1,0 +1,1 @@
+"""The report and its advice. It reads only counts."""
