@@ -8,7 +8,7 @@ from harness import PACKAGES, QUICK, load_ir, serve_turns, table, take_turns
 
 STATEMENTS, CONSTANTS = 500, 16
 TURNS = 6 if QUICK else 60
-VARIANTS = {"without ircache": "none", "imported, no entries": "imported", "cached": "cached"}
+VARIANTS = {"without ircache": "none", "wrapped, no entries": "imported", "cached": "cached"}
 
 
 def run(ir, cache):
@@ -44,8 +44,8 @@ def run(ir, cache):
 
 def serve(binding, variant):
     if variant != "none":
-        import ircache
-    cache = ircache.lru_cache_ir if variant == "cached" else lambda function: function
+        from ircache import lru_cache_ir
+    cache = lru_cache_ir if variant == "cached" else lambda function: function
     serve_turns(functools.partial(run, load_ir(binding), cache))
 
 

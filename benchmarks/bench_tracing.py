@@ -41,7 +41,7 @@ def cute_workload(variant):
 
 def jax_workload(variant):
     if variant != "stock":
-        import ircache  # noqa: F401
+        from ircache import lru_cache_ir  # noqa: F401 (This wraps the binding.)
     sys.path.insert(0, str(TESTS / "integration/jax_lowering"))
     from jax_model import jax, traced
 

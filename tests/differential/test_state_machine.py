@@ -1,5 +1,7 @@
 """Runs state_machine.py, with freed memory overwritten."""
 
+import re
+
 import pytest
 from support import ROOT, python
 
@@ -22,5 +24,7 @@ def test_random_programs_with_collections_at_random_moments():
 )
 def test_it_notices_a_missing_rule(part):
     done = python(MACHINE, "--sabotage", part, check=False)
-    crashed = done.returncode < 0
-    assert crashed or "Falsifying example" in done.stderr or "Failing test case" in done.stderr
+    assert done.returncode == 1, "a crash shows nothing, since it may have any cause"
+    assert "Falsifying example" in done.stderr or "Failing test case" in done.stderr
+    # An assertion or MLIR's verifier must object, and not a stand-in that no longer fits.
+    assert re.search(r"\b(AssertionError|MLIRError)\b", done.stderr), done.stderr

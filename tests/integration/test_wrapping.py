@@ -14,7 +14,10 @@ from {PACKAGE} import ir
 def attributes():
     modules = [module for name, module in sys.modules.items() if "_mlir_libs" in name]
     classes = [cls for module in modules for cls in vars(module).values() if isinstance(cls, type)]
-    return set((id(o), name, id(v)) for o in modules + classes for name, v in vars(o).items())
+    members = [(id(o), name, v) for o in modules + classes for name, v in vars(o).items()]
+    return set((owner, name, id(v)) for owner, name, v in members if v is not None)
+
+Base = ir.Operation.__base__
 
 def new_context():
     context = ir.Context()
@@ -99,12 +102,12 @@ COPIES = {
     "a patch that hides what it wraps": """
         def patch(base, original):
             base.erase = lambda op: original(op)
-        patch(ir._OperationBase, ir._OperationBase.erase)
+        patch(Base, Base.erase)
         remove = lambda op: op.erase()
     """,
     "the original under a patch": """
-        remove = ir._OperationBase.erase
-        ir._OperationBase.erase = functools.wraps(remove)(lambda op: None)
+        remove = Base.erase
+        Base.erase = functools.wraps(remove)(lambda op: None)
     """,
 }
 
@@ -124,6 +127,7 @@ def test_an_editor_that_was_copied_earlier_ends_entries(copy):
         assert cached() is cached() is cached_op
         remove(cached_op)
         print(cached.cache_info().currsize, len(module.body.operations))
+        stack.close()
     """
     assert run(opened, COPIES[copy], used) == "0 0"
 
@@ -137,7 +141,11 @@ def test_a_module_that_was_made_earlier_ends_entries_when_it_is_freed():
         with ir.InsertionPoint(outer.regions[0].blocks.append()):
             cached = ircache.lru_cache_ir(make)
             assert cached(1) is cached(1)
+        is_found = gc.is_tracked(module)
         del outer, module
+        if not is_found:  # pybind11 hides Modules from the collector, so it takes a new one.
+            ir.Module.create()
         print(cached.cache_info().currsize)
+        stack.close()
     """
     assert run(source) == "0"

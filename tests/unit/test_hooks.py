@@ -54,7 +54,7 @@ def test_every_known_editor_that_the_binding_has_is_wrapped_once():
 
 
 def test_the_order_of_imports_changes_nothing_that_is_wrapped():
-    before = "import ircache, support; support.import_extensions(); print(ircache.editors())"
+    before = "import support, ircache; support.import_extensions(); print(ircache.editors())"
     after = f"""
         import importlib, {PACKAGE}.ir
         for name in {import_extensions()}:
@@ -184,7 +184,7 @@ def test_names_docstrings_and_signatures_are_unchanged():
                     signature = type(error)
                 yield method.__name__, method.__doc__, signature
         before = list(look())
-        import ircache
+        from ircache import lru_cache_ir
         print(list(look()) == before, hasattr(ir.Operation.erase, "__wrapped__"))
     """
     assert script(source) == "True True"

@@ -104,7 +104,15 @@ def _native_function(name: str, member: Any) -> Any:
         *(part for cell in cells(function) for part in items_of(cell)),
         *named_globals(function),
     ]
-    return next((each for each in held if _is_native(each) and each.__name__ == name), None)
+    return next(
+        (each for each in map(_without_method, held) if _is_native(each) and each.__name__ == name),
+        None,
+    )
+
+
+def _without_method(obj: Any) -> Any:
+    """pybind11 puts each method in an `instancemethod`. Other objects must not be read."""
+    return obj.__func__ if type(obj).__name__ == "instancemethod" else obj
 
 
 def _is_native(function: object) -> bool:

@@ -23,7 +23,7 @@ def persistent_cache_ir(function: Any = None, /, **options: Unpack[PersistentKey
     """Keep a function's results on disk, and optionally on a server, for later processes.
 
     The key covers the arguments, the function's code, what that code names, and the installed
-    packages that it reaches. The body gets a private copy of each `Module` or operation argument.
+    packages that it reaches. The body gets a private copy of each `Module` in its arguments.
     It may return bytes, str, numbers, bools, `None` and `Module`s, in tuples, lists and dicts.
 
     Args:

@@ -22,10 +22,10 @@ def traced(width):
 
 if __name__ == "__main__":
     if is_active := sys.argv[1] == "active":
-        import ircache
+        from ircache import lru_cache_ir
     with ir.Context():
         if is_active:  # With an entry somewhere, every edit is looked into.
-            cached = ircache.lru_cache_ir(ir.IndexType.get)
+            cached = lru_cache_ir(ir.IndexType.get)
             cached()
         for width in range(2, 12):
             print(traced(width).lower().as_text())

@@ -9,8 +9,9 @@ from typing import Any
 Function = Callable[..., Any]
 MakeWrapper = Callable[[Function], Function]
 
-# These hold a function, as does a method that nanobind has bound.
+# Instances of these hold a function, as do those of nanobind's and pybind11's classes below.
 _HOLDERS = (MethodType, staticmethod, functools.partial)
+_NATIVE_HOLDERS = ("nb_bound_method", "instancemethod")
 
 
 class Patcher:
@@ -46,7 +47,7 @@ class Patcher:
         if not self._wrappers:
             return
         classes = _all_classes()
-        holders = {id(cls) for cls in classes if cls.__name__ == "nb_bound_method"}
+        holders = {id(cls) for cls in classes if cls.__name__ in _NATIVE_HOLDERS}
         holders.update(map(id, _HOLDERS))
         modules = [m for m in sys.modules.copy().values() if issubclass(type(m), ModuleType)]
         for owner in (*modules, *classes):
@@ -57,15 +58,16 @@ class Patcher:
 
     def _rebound(self, value: Any, holders: set[int]) -> Function | None:
         """What calls the wrapper in the way that `value` calls a replaced function, if it does."""
-        if id(type(value)) not in holders:
+        if id(value) in self._wrappers or id(type(value)) not in holders:
             return self._wrappers.get(id(value))
         is_partial = type(value) is functools.partial
         inner = self._rebound(value.func if is_partial else value.__func__, holders)
-        if inner is None or type(value) is staticmethod:
-            return inner
+        if inner is None:
+            return None
         if is_partial:
             return functools.partial(inner, *value.args, **value.keywords)
-        return MethodType(inner, value.__self__)
+        is_bound = type(value).__name__ in ("method", "nb_bound_method")
+        return MethodType(inner, value.__self__) if is_bound else inner
 
 
 def _namespace(owner: Any) -> Any:
