@@ -340,10 +340,11 @@ class World:
 
 
 def evaluate(module, name, arguments, sinks):
-    """Interpret a function. A use that its definition does not dominate is a KeyError."""
+    """Interpret a function. A use that its definition does not dominate fails an assertion."""
 
     def run(block, values):
         for op in (view.operation for view in block.operations):
+            assert all(ir.Value(operand) in values for operand in op.operands), op.name
             operands = [values[ir.Value(operand)] for operand in op.operands]
             if op.name == "func.return":
                 return operands

@@ -15,6 +15,7 @@ from pathlib import Path
 import cachetools
 
 import ircache
+from ircache._persistent.storage.disk import Disk
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = {
@@ -259,3 +260,10 @@ class Scalar:
 
 class Thing:
     """Hashed by identity, and takes weak references."""
+
+
+
+def records(store):
+    """What each entry in a persistent store says of itself."""
+    disk = Disk(str(store), 0)
+    return [disk.record(entry.name) for entry in disk.entries()]

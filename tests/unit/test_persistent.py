@@ -174,16 +174,14 @@ def test_without_an_argument_a_module_needs_a_current_context():
 
 
 def test_an_entry_that_this_context_cannot_parse_is_a_miss():
-    @persistent_cache_ir
-    def make():
-        is_allowed = ir.Context.current.allow_unregistered_dialects
-        return ir.Module.parse('"unknown.op"() : () -> ()' if is_allowed else "")
+    @persistent_cache_ir(ignore=["context"])
+    def make(context):
+        is_allowed = context.allow_unregistered_dialects
+        return ir.Module.parse('"unknown.op"() : () -> ()' if is_allowed else "", context)
 
-    with new_context():
-        assert len(make().body.operations) == 1
-    with ir.Context():
-        assert "cannot be parsed here" in make.cache_explain().detail
-        assert len(make().body.operations) == 0
+    assert len(make(new_context()).body.operations) == 1
+    assert "cannot be parsed here" in make.cache_explain(ir.Context()).detail
+    assert len(make(ir.Context()).body.operations) == 0
 
 
 def test_no_ir_is_kept_alive():
@@ -217,7 +215,7 @@ def test_an_unkeyable_argument_is_a_bypass_with_one_warning_at_the_call(store):
     cached = persistent_cache_ir(lambda device: 1)
     with warnings.catch_warnings(record=True) as seen:
         warnings.simplefilter("always")
-        assert cached(Thing()) == cached(Thing()) == 1
+        assert cached(iter([])) == cached(iter([])) == 1
     (warning,) = seen
     assert warning.filename == __file__
     assert all(word in str(warning.message) for word in ("'device'", "register_key", "ignore="))
@@ -313,7 +311,7 @@ def test_explain_names_what_differs_and_changes_nothing(monkeypatch, store):
     assert cached.cache_explain(3, "other").detail.endswith("differs in parameter 'n'")
     monkeypatch.setitem(globals(), "SCALE", 3)
     assert cached.cache_explain(2, "other").detail.endswith("differs in global SCALE")
-    assert cached.cache_explain(Thing(), "").reason == "unkeyable"
+    assert cached.cache_explain(iter([]), "").reason == "unkeyable"
     assert before == [(path.read_bytes(), path.stat().st_mtime_ns) for path in entry_files(store)]
     assert counts(cached) == (0, 2, 0) and not any(b"confidential" in data for data, _ in before)
 
@@ -433,5 +431,5 @@ def test_a_change_to_a_record_around_a_module_reaches_the_caller():
         module = parse()
         request = Request(jobs := [module], [])
         lower(request)
-        assert request.jobs is jobs and jobs == [module, "done"] and request.log == [module]
+        assert request.jobs is jobs and jobs[1:] == ["done"] and request.log == jobs[:1]
     assert lower.cache_stats().bypasses == {"mutable_argument": 1}

@@ -34,6 +34,7 @@ class Layout(NamedTuple):
 
     items: Callable[[Any], Iterable[Any]] = _nothing
     fields: Callable[[Any], Iterable[Any]] = _nothing
+    field_names: tuple[str, ...] = ()
     # A container is searched as if its parts were not inside anything.
     is_container: bool = False
     # It gives an instance, which may be new, these parts in place of those that it has.
@@ -45,6 +46,10 @@ class Layout(NamedTuple):
 def _fields(base: type, *names: str) -> Callable[[Any], list[Any]]:
     getters = [vars(base)[name].__get__ for name in names]
     return lambda obj: [get(obj) for get in getters]
+
+
+def _record(base: type, *names: str) -> Layout:
+    return Layout(fields=_fields(base, *names), field_names=names)
 
 
 def _container(items: Callable[[Any], Iterable[Any]], **rest: Any) -> Layout:
@@ -70,7 +75,7 @@ def _with_field(base: Any, name: str, layout: Layout) -> Layout:
         assert layout.fill
         layout.fill(obj, parts[1:])
 
-    return layout._replace(fields=_fields(base, name), fill=fill)
+    return layout._replace(fields=_fields(base, name), field_names=(name,), fill=fill)
 
 
 def _fill_cell(cell: CellType, parts: Sequence[Any]) -> None:
@@ -90,8 +95,8 @@ _LAYOUTS: dict[type, Layout] = {
     str: Layout(lambda text: (str.__str__(text),)),
     bytes: Layout(_buffer),
     bytearray: Layout(_buffer),
-    complex: Layout(fields=_fields(complex, "real", "imag")),
-    range: Layout(fields=_fields(range, "start", "stop", "step")),
+    complex: _record(complex, "real", "imag"),
+    range: _record(range, "start", "stop", "step"),
     tuple: _container(tuple.__iter__, make=tuple.__new__),
     frozenset: _container(frozenset.__iter__, make=frozenset.__new__),
     slice: _container(_fields(slice, "start", "stop", "step"), make=lambda _, parts: slice(*parts)),
@@ -105,11 +110,9 @@ _LAYOUTS: dict[type, Layout] = {
     # These two refer to the one object that they stand for.
     MappingProxyType: _container(gc.get_referents),
     CellType: _container(gc.get_referents, fill=_fill_cell),
-    FunctionType: Layout(
-        fields=_fields(FunctionType, "__defaults__", "__kwdefaults__", "__closure__")
-    ),
-    MethodType: Layout(fields=_fields(MethodType, "__func__", "__self__")),
-    functools.partial: Layout(fields=_fields(functools.partial, "func", "args", "keywords")),
+    FunctionType: _record(FunctionType, "__defaults__", "__kwdefaults__", "__closure__"),
+    MethodType: _record(MethodType, "__func__", "__self__"),
+    functools.partial: _record(functools.partial, "func", "args", "keywords"),
 }
 # Classes are looked up by `id`, since a DSL's metaclass may overload `==` and hash.
 _LAYOUTS_BY_ID = {id(cls): layout for cls, layout in _LAYOUTS.items()}

@@ -66,8 +66,11 @@ def _compare(path: str, old: Any, new: Any, limit: int) -> Iterable[Pair]:
     """Each run of a body makes new objects, so they are compared by what they hold."""
     cls = type(new)
     # A body that defines a class makes a new one each time.
-    if cls.__name__ != type(old).__name__:
-        raise Difference(f"{path} is now a {cls.__name__}, and was a {type(old).__name__}")
+    names = [
+        f"{each.__module__}.{each.__name__}".removeprefix("builtins.") for each in (cls, type(old))
+    ]
+    if names[0] != names[1]:
+        raise Difference(f"{path} is now a {names[0]}, and was a {names[1]}")
     if shape_of(cls).is_atom:
         _compare_atoms(path, old, new)
         return ()
@@ -80,10 +83,10 @@ def _compare(path: str, old: Any, new: Any, limit: int) -> Iterable[Pair]:
     if issubclass(cls, set | frozenset) or max(length_of(old), length_of(new)) >= limit:
         return [(f"the length of {path}", length_of(old), length_of(new)), *attributes]
     if (layout := layout_of(cls)) is not PLAIN:
-        fields = zip(layout.fields(old), layout.fields(new), strict=True)
+        fields = zip(layout.field_names, layout.fields(old), layout.fields(new), strict=True)
         items = tuple(layout.items(old)), tuple(layout.items(new))
         return [
-            *[(f"a field of {path}", before, after) for before, after in fields],
+            *[(f"{path}.{name}", before, after) for name, before, after in fields],
             *item_pairs(path, *items, is_named=issubclass(cls, dict)),
             *attributes,
         ]

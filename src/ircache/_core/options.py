@@ -18,7 +18,7 @@ class Keywords(TypedDict, total=False):
     """The fields of `Options`, in the form in which type checkers read a decorator's keywords."""
 
     key: Callable[..., object] | None
-    ignore: Iterable[str]
+    ignore: Iterable[Any]
     depends_on: Callable[[], object] | None
     name: str | None
     on_evict: OnEvict | None

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from .classes import Shape, shape_of
+from .classes import Shape
 from .contents import (
     PLAIN,
     attributes_of,
@@ -115,9 +115,17 @@ class Rebuilt(NamedTuple):
     copy: Any
     held: tuple[Any, ...]
 
+    def has_changed(self) -> bool:
+        now = _held_by(self.copy)
+        return len(now) != len(self.held) or any(map(operator.is_not, now, self.held))
+
+
+def _held_by(container: object) -> tuple[Any, ...]:
+    return *parts_of(container), *pairs(state_of(container))
+
 
 class Substitution:
-    """Puts objects in the place of others, inside containers and dataclasses.
+    """Puts objects in the place of others, inside containers.
 
     Only a container that holds one of them is copied, and it is copied once.
     """
@@ -128,7 +136,7 @@ class Substitution:
         self.rebuilt: list[Rebuilt] = []
         self._unchanged: dict[int, object] = {}
 
-    def apply(self, obj: Any, depth: int = 0) -> Any:
+    def apply(self, obj: Any, shape_of: Callable[[type], Shape], depth: int = 0) -> Any:
         cls = type(obj)
         if id(obj) in self.new or id(obj) in self._unchanged or not shape_of(cls).is_container:
             return self.new.get(id(obj), obj)
@@ -136,10 +144,10 @@ class Substitution:
         if depth > _MAX_SUBSTITUTED_DEPTH or not (can_rebuild(cls) or layout_of(cls) is PLAIN):
             return obj
         old_parts, old_state = parts_of(obj), state_of(obj)
-        parts = [self.apply(part, depth + 1) for part in old_parts]
-        state = {name: self.apply(value, depth + 1) for name, value in old_state.items()}
+        parts = [self.apply(part, shape_of, depth + 1) for part in old_parts]
+        state = {name: self.apply(value, shape_of, depth + 1) for name, value in old_state.items()}
         if all(map(operator.is_, (*parts, *state.values()), (*old_parts, *old_state.values()))):
             return obj
         copy = self.new[id(obj)] = rebuild(cls, parts, state)
-        self.rebuilt.append(Rebuilt(obj, copy, (*parts_of(copy), *pairs(state_of(copy)))))
+        self.rebuilt.append(Rebuilt(obj, copy, _held_by(copy)))
         return copy

@@ -4,7 +4,7 @@ import enum
 import gc
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 # Each binding has its own classes, so no static type covers them.
@@ -239,3 +239,28 @@ def _reader_for(capsule: object) -> tuple[Callable[[object, bytes], int], bytes]
     name = PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", pythonapi))
     pointer = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pythonapi))
     return pointer, name(capsule)
+
+
+def context_settings(context: Handle | None) -> tuple[bool, ...]:
+    """The settings of a context that can change a result. None has those of a new context."""
+    names = ("allow_unregistered_dialects", "emit_error_diagnostics")
+    return tuple(bool(getattr(context, name, False)) for name in names)
+
+
+def current_location(binding: Binding) -> Handle | None:
+    """The attribute of the Location that new operations get, unless that is unknown."""
+    try:
+        location = binding.ir.Location.current
+    except ValueError:
+        return None
+    is_known = location is not None and location != binding.ir.Location.unknown(location.context)
+    return location.attr if is_known else None
+
+
+def context_being_made(frame: FrameType) -> Handle | None:
+    """The Context whose constructor runs in a frame. Most bindings write that in Python."""
+    if frame.f_code.co_name != "__init__" or "_mlir_libs" not in frame.f_code.co_filename:
+        return None
+    made = frame.f_locals.get("self")
+    known = classify(type(made))
+    return made if known and known.role is Role.CONTEXT else None

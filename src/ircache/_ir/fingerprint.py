@@ -5,16 +5,18 @@ would leave something out, they are taken from the generic text.
 """
 
 import hashlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import public
 from .._core.names import as_bytes
-from .binding import Binding, Handle, Role, ancestors, classify
+from .binding import Binding, Handle, Role, ancestors, bindings, classify, ir_of
 from .locations import strip_locations
 from .scratch import cut_loose, scratch
 from .serialize import (
     bytecode,
     canonical_text,
+    copy_use_order,
     generic_text,
     is_lossy,
     lost_properties,
@@ -44,7 +46,7 @@ def fingerprint(x: object) -> str:
     """
     if isinstance(x, str | bytes):
         return _digest("str" if isinstance(x, str) else "bytes", as_bytes(x))
-    if digest := ir_digest(x, locations=False):
+    if digest := _ir_digest(x, _operation_bytes):
         return digest
     raise TypeError(
         f"fingerprint takes a Type, Attribute, Operation, Module, str or bytes, "
@@ -52,8 +54,47 @@ def fingerprint(x: object) -> str:
     )
 
 
-def ir_digest(x: Any, *, locations: bool) -> str | None:
-    """The fingerprint of IR, with or without its locations. None if `x` can have none."""
+def exact_digest(x: Any, *, locations: bool) -> str | None:
+    """A digest of IR in which the order of each Value's uses counts. None for other objects."""
+
+    def exact_bytes(binding: Binding, op: Handle) -> bytes:
+        if locations and op.name == "builtin.module":
+            require_valid(op)
+            data = bytecode(op)
+            return data + canonical_text(op) if is_lossy(data) else data
+        return _operation_bytes(binding, op, locations=locations, use_order=True)
+
+    return _ir_digest(x, exact_bytes)
+
+
+def joint_digests(handles: Sequence[Handle]) -> tuple[str, ...]:
+    """A digest of the IR of each context that has several pieces of it among `handles`.
+
+    It tells which `distinct` attributes they have in common, which their own digests cannot.
+    """
+    digests = []
+    for context in {id(handle.context): handle.context for handle in handles}.values():
+        ir, inside = ir_of(context), [handle for handle in handles if handle.context is context]
+        if len(inside) < 2:
+            continue
+        with scratch(ir, context) as block:
+            holder = block.owner.operation
+            for number, handle in enumerate(inside):
+                if isinstance(handle, ir.Type | ir.Attribute):
+                    is_type = isinstance(handle, ir.Type)
+                    attribute = ir.TypeAttr.get(handle, context) if is_type else handle
+                    holder.attributes[f"ircache.{number}"] = attribute
+                else:
+                    copy = handle.operation.clone(ir.InsertionPoint(block)).operation
+                    if copy.name != "builtin.module":
+                        cut_loose(ir, copy, block)
+                        _replace_successors(copy, block)
+            strip_locations(bindings[ir.__name__], holder)
+            digests.append(_digest("joint", _exact_bytes(holder)))
+    return tuple(digests)
+
+
+def _ir_digest(x: Any, operation_bytes: Callable[[Binding, Handle], bytes]) -> str | None:
     if handle := classify(type(x)):
         ir = handle.binding.ir
         if isinstance(x, ir.Type):
@@ -61,7 +102,7 @@ def ir_digest(x: Any, *, locations: bool) -> str | None:
         if isinstance(x, ir.Attribute):
             return _digest("attribute", _attribute_bytes(ir, x))
         if handle.role is Role.OPERATION or isinstance(x, ir.Module):
-            return _digest("operation", _operation_bytes(handle.binding, x.operation, locations))
+            return _digest("operation", operation_bytes(handle.binding, x.operation))
     return None
 
 
@@ -83,19 +124,23 @@ def _attribute_bytes(ir: Any, attribute: Handle) -> bytes:
         return _exact_bytes(holder)
 
 
-def _operation_bytes(binding: Binding, op: Handle, locations: bool) -> bytes:
+def _operation_bytes(
+    binding: Binding, op: Handle, *, locations: bool = False, use_order: bool = False
+) -> bytes:
     ir = binding.ir
     require_valid(op)
     with scratch(ir, op.context) as block:
         holder = block.owner.operation
         copy = op.clone(ir.InsertionPoint(block)).operation
         is_whole = not lost_properties(op, copy)
+        if use_order:
+            copy_use_order(op, copy)
         if not _is_self_contained(op, holder):
             cut_loose(ir, copy, block)
             _replace_successors(copy, block)
         if not locations:
             strip_locations(binding, holder)
-        data = _exact_bytes(holder)
+        data = _exact_bytes(holder) + (bytecode(holder) if use_order else b"")
     return data if is_whole else data + generic_text(op, locations=locations)
 
 

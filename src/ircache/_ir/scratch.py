@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from .binding import Handle, address
-from .uses import blocks_of, nested_ops, uncast
+from .uses import defined_in, nested_ops, uncast
 
 # An op, the number of one of its operands, and that operand.
 Use: TypeAlias = tuple[Handle, int, Handle]
@@ -59,10 +59,7 @@ class Values(NamedTuple):
 
 
 def values_of(ir: Any, root: Handle) -> Values:
-    ops = nested_ops(ir, root)
-    defined = {value for op in ops for value in uncast(op.results)}
-    for block in (block for op in ops for block in blocks_of(op)):
-        defined.update(uncast(block.arguments))
+    ops, defined = nested_ops(ir, root), set(defined_in(ir, root))
     uses = [(op, index, value) for op in ops for index, value in enumerate(uncast(op.operands))]
     return Values(defined, [use for use in uses if use[2] not in defined])
 

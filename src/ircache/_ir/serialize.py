@@ -8,8 +8,9 @@ process's printer flags apply. IR that this can happen to is written as generic 
 import io
 import re
 
-from .binding import Handle, ir_of
+from .binding import Handle, address, ir_of
 from .scratch import private_edits
+from .uses import defined_in, nested_ops
 
 _ATTRIBUTE_SECTION = 2
 _PROPERTY_SECTION = 8
@@ -59,6 +60,7 @@ def private_copy(original: Handle) -> Handle:
         copy = op.clone(False).operation
         if lost_properties(op, copy):
             return _parsed_copy(original)
+        copy_use_order(op, copy)
         if not isinstance(original, ir.Module):
             return copy if isinstance(original, ir.Operation) else copy.opview
         # No binding can make a Module of an existing operation, so the contents move over.
@@ -69,6 +71,21 @@ def private_copy(original: Handle) -> Handle:
         for child in list(copy.regions[0].blocks[0].operations):
             module.body.append(child)
         return module
+
+
+def copy_use_order(original: Handle, copy: Handle) -> None:
+    """Put the uses of each Value in a clone in the order of the original's, which passes can see."""
+    # Bytecode has that order, and takes far less time than the walk below.
+    if original.name == "builtin.module" and bytecode(original) == bytecode(copy):
+        return
+    ir = ir_of(original)
+    clones = dict(zip(map(address, nested_ops(ir, original)), nested_ops(ir, copy), strict=True))
+    for old, new in zip(defined_in(ir, original), defined_in(ir, copy), strict=True):
+        uses = [(address(use.owner), use.operand_number) for use in ir.Value.uses.fget(old)]
+        # Setting an operand makes it the first use of its Value.
+        for user, index in reversed(uses) if len(uses) > 1 else ():
+            if user in clones:
+                clones[user].operands[index] = new
 
 
 def require_valid(op: Handle) -> None:

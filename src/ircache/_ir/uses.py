@@ -140,3 +140,10 @@ def blocks_of(op: Handle) -> list[Handle]:
 def items(sequence: Any) -> list[Any]:
     """Iterating ends in a C++ exception, which takes longer than the rest."""
     return [sequence[index] for index in range(len(sequence))]
+
+
+def defined_in(ir: Any, root: Handle) -> list[Handle]:
+    """The results and block arguments of `root` and of the operations inside it."""
+    ops = nested_ops(ir, root)
+    lists = [op.results for op in ops] + [block.arguments for op in ops for block in blocks_of(op)]
+    return [value for values in lists for value in uncast(values)]

@@ -1,51 +1,33 @@
 """The step that a call of a decorated function is: its arguments, its body and its result."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from .._core.arguments import Args, Kwargs, Parameters
 from .._core.records import Bypass, BypassReason
-from .cache import Made, PersistentCache, Step
+from .cache import PersistentCache, Run, Step
 from .handles import PrivateCopies, context_for
 from .key.parts import Part, result_of
-from .options import PersistentOptions
 from .results import decode, encode
 from .storage.entry import TooLarge
 
 
-class FunctionCache(PersistentCache):
-    """The cache behind `persistent_cache_ir`."""
+class Call:
+    def __init__(
+        self, cache: PersistentCache, parameters: Parameters, args: Args, kwargs: Kwargs
+    ) -> None:
+        self._cache, self._parameters, self._args, self._kwargs = cache, parameters, args, kwargs
+        self._arguments = (*args, *kwargs.values())
+        self._copied: list[object] = []
 
-    def __init__(self, function: Callable[..., Any], options: PersistentOptions) -> None:
-        self._parameters = Parameters(function, options.ignore)
-        super().__init__(function, options)
+    def step(self) -> Step[Any]:
+        return Step(self._parts, self._make, self._load, self._arguments, self._copied.copy)
 
-    def step(self, args: Args, kwargs: Kwargs) -> Step[Any]:
-        def load(payload: list[bytes] | list[memoryview]) -> Any:
-            return decode(payload, lambda binding: context_for(binding, arguments))
-
-        def make() -> Made[Any]:
-            with self.timing("write_seconds"):
-                copies = PrivateCopies(arguments)
-            try:
-                result, seconds = self.timed(copies.bind(self.function, args, kwargs))
-            finally:
-                copies.pass_changes_back()
-            with self.timing("write_seconds"):
-                try:
-                    payload = encode(result)
-                except TooLarge as error:
-                    return Made(result, Bypass(BypassReason.TOO_LARGE, str(error)), seconds)
-                # The round trip makes a miss return just what a hit would.
-                return Made(load(payload), payload, seconds)
-
-        arguments = (*args, *kwargs.values())
-        return Step(lambda: self._parts(args, kwargs), make, load, arguments)
-
-    def _parts(self, args: Args, kwargs: Kwargs) -> list[Part]:
+    def _parts(self) -> list[Part]:
         """Name the arguments, so that `f(1)` and `f(x=1)` have one key."""
-        if stand_in := self.options.key:
+        args, kwargs = self._args, self._kwargs
+        if stand_in := self._cache.options.key:
             return [result_of("key=", functools.partial(stand_in, *args, **kwargs))]
         parameters = self._parameters
         taken = parameters.positional[: len(args)]
@@ -67,3 +49,27 @@ class FunctionCache(PersistentCache):
         if ordered:  # The body sees these in a dict, and so it sees their order.
             parts.append(Part("the order of the keywords", tuple(ordered)))
         return sorted(parts, key=lambda part: part.label)
+
+    def _make(self, run: Run) -> tuple[Any, list[bytes] | Bypass]:
+        with self._cache.timing("write_seconds"):
+            copies = PrivateCopies(self._arguments, self._with_records())
+        self._copied += copies.originals
+        try:
+            result = run(copies.bind(self._cache.function, self._args, self._kwargs))
+        finally:
+            copies.pass_changes_back()
+        with self._cache.timing("write_seconds"):
+            try:
+                payload = encode(result)
+            except TooLarge as error:
+                return result, Bypass(BypassReason.TOO_LARGE, str(error))
+            # The round trip makes a miss return just what a hit would.
+            return self._load(payload), payload
+
+    def _load(self, payload: Sequence[bytes | memoryview]) -> Any:
+        return decode(payload, lambda binding: context_for(binding, self._arguments))
+
+    def _with_records(self) -> Sequence[object]:
+        """The arguments whose dataclasses may be copied: neither `self` nor those that are ignored."""
+        args, kwargs = self._parameters.keyed(self._args, self._kwargs)
+        return (*args[self._parameters.name_at(0) == "self" :], *kwargs.values())

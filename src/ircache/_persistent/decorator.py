@@ -1,15 +1,29 @@
-"""The public function."""
+"""The decorator."""
 
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from .._core.arguments import Args, Kwargs, Parameters
 from .._core.function import CachedFunction, Decorator, decorate
 from .._core.options import takes_options
-from .calls import FunctionCache
+from .cache import PersistentCache, Step
 from .options import PersistentKeywords, PersistentOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class FunctionCache(PersistentCache):
+    """The cache behind `persistent_cache_ir`."""
+
+    def __init__(self, function: Callable[..., Any], options: PersistentOptions) -> None:
+        self._parameters = Parameters(function, options.ignore)
+        super().__init__(function, options)
+
+    def step(self, args: Args, kwargs: Kwargs) -> Step[Any]:
+        from .calls import Call
+
+        return Call(self, self._parameters, args, kwargs).step()
 
 
 @overload

@@ -1,14 +1,22 @@
 """The IR in a call's arguments: private copies of it, and the context that it is in."""
 
 import contextlib
+import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core.arguments import Args, Kwargs
-from .._core.classes import shape_of
-from .._core.contents import pairs, parts_of, restore, state_of
+from .._core.classes import ClassTable, Shape, shape_of
+from .._core.contents import (
+    PLAIN,
+    defines,
+    has_native_state,
+    layout_of,
+    parts_of,
+    restore,
+    state_of,
+)
 from .._core.traversal import Budget, OverBudget, Substitution, walk
 from .._ir.binding import Handle, Role, binding_named, classify, is_module
 from .._ir.serialize import private_copy
@@ -28,11 +36,11 @@ def is_copied(argument: object) -> bool:
     return known is not None and (known.role is Role.OPERATION or is_module(argument))
 
 
-def _modules_in(arguments: Sequence[object]) -> list[Handle]:
-    """The Modules among the arguments, and in their containers and records."""
+def _modules_in(argument: object, shapes: Callable[[type], Shape]) -> list[Handle]:
+    """The Modules in an argument's containers."""
     found = []
-    with contextlib.suppress(OverBudget):  # The call then has no key either.
-        for obj, shape, _ in walk(arguments, shape_of, 0, budget=_KeyBudget()):
+    with contextlib.suppress(OverBudget):
+        for obj, shape, _ in walk(argument, shapes, 0, budget=_KeyBudget()):
             if not shape.is_container and is_module(obj):
                 found.append(obj)
     return found
@@ -42,36 +50,87 @@ class PrivateCopies:
     """Copies of a call's Modules and operations, and of the containers around them.
 
     An operation in a container is left alone, since nothing says that it is still alive.
+
+    Args:
+        in_records: The arguments in which a dataclass is copied too, where a copy can stand for it.
     """
 
-    def __init__(self, arguments: Sequence[object]) -> None:
-        originals = {
-            id(each): each for each in (*filter(is_copied, arguments), *_modules_in(arguments))
-        }
-        self._copies = Substitution({key: private_copy(each) for key, each in originals.items()})
-        self._originals = Substitution(
-            {id(self._copies.new[key]): each for key, each in originals.items()}
-        )
+    def __init__(self, arguments: Sequence[object], in_records: Sequence[object]) -> None:
+        self._with_records = [each for each in in_records if _can_copy_records(each)]
+        found = [each for each in arguments if is_copied(each)]
+        for argument in arguments:
+            has_records = any(argument is each for each in self._with_records)
+            found += _modules_in(argument, shape_of if has_records else _without_records)
+        self.originals = list({id(each): each for each in found}.values())
+        self._copies = Substitution({id(each): private_copy(each) for each in self.originals})
 
     def bind(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Callable[[], Any]:
         """Return the call of `function` on the copies."""
-        if self._copies.new:
-            args, kwargs = self._copies.apply((args, kwargs))
+
+        def copy(argument: object) -> object:
+            has_records = any(argument is each for each in self._with_records)
+            return self._copies.apply(argument, shape_of if has_records else _without_records)
+
+        if self.originals:
+            args, kwargs = tuple(map(copy, args)), {name: copy(v) for name, v in kwargs.items()}
         return functools.partial(function, *args, **kwargs)
 
     def pass_changes_back(self) -> None:
-        """Give each of the caller's containers the changes that the body made to its copy."""
+        """If the body has changed a container, give the caller's own all that its copy now holds.
+
+        That includes the copied Modules, since what the body has added may point into them.
+        """
         rebuilt = self._copies.rebuilt
-        self._originals.new.update({id(each.copy): each.original for each in rebuilt})
-        for original, copy, held in rebuilt:
-            now = (*parts_of(copy), *pairs(state_of(copy)))
-            if len(now) != len(held) or any(map(operator.is_not, now, held)):
-                restore(original, *self._originals.apply((parts_of(copy), state_of(copy))))
+        if any(each.has_changed() for each in rebuilt):
+            back = Substitution(
+                {id(each.copy): each.original for each in rebuilt if _is_mutable(each.copy)}
+            )
+            for original, copy, _ in rebuilt:
+                if _is_mutable(copy):
+                    restore(original, *back.apply((parts_of(copy), state_of(copy)), shape_of))
+
+
+def _is_mutable(container: object) -> bool:
+    return not layout_of(type(container)).make
+
+
+_without_records = ClassTable(
+    lambda cls: dataclasses.replace(shape_of(cls), is_container=layout_of(cls).is_container)
+).get
+
+
+def _can_copy_records(argument: object) -> bool:
+    """Whether the body would find nothing in a copy that still leads to the caller's IR."""
+    if not _modules_in(argument, shape_of):
+        return False
+    records: set[int] = set()
+    try:
+        for obj, shape, depth in walk(
+            argument, shape_of, follows_functions=True, budget=_KeyBudget()
+        ):
+            cls, known = type(obj), classify(type(obj))
+            if known and known.role >= Role.VALUE and (depth or not is_module(obj)):
+                return False
+            if shape.is_container and layout_of(cls) is PLAIN:
+                records.add(id(obj))
+                if defines(cls, "__del__") or has_native_state(cls):
+                    return False
+            # A method, a closure or a pointer back to the argument would keep the original.
+            held = (*parts_of(obj), *state_of(obj).values())
+            is_back = any(
+                part is argument or (not shape.is_container and id(part) in records)
+                for part in held
+            )
+            if is_back:
+                return False
+    except OverBudget:
+        return False
+    return True
 
 
 def context_for(binding: str, arguments: Sequence[object]) -> Handle:
     """The context of the call's first module, else of its first other handle, else the current."""
-    for value in (*_modules_in(arguments), *arguments):
+    for value in (*(m for each in arguments for m in _modules_in(each, shape_of)), *arguments):
         known = classify(type(value))
         if known and known.context_of and known.binding.ir.__name__ == binding:
             return known.context_of(value)

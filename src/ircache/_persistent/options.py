@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+from collections.abc import Iterable
+from typing import Any
 
 from .._core.options import Keywords, Options, check_flag
 from .storage.remotes import check_remote
@@ -21,8 +23,15 @@ class PersistentOptions(Options):
     remote: str | None = dataclasses.field(default=None, repr=False)
     locations: bool = True
     host: bool = True
+    ignored_paths: tuple[str, ...] = dataclasses.field(default=(), init=False)
 
     def __post_init__(self) -> None:
+        # Here `ignore` also takes paths, beside the names of parameters, globals and variables.
+        if isinstance(self.ignore, Iterable) and not isinstance(self.ignore, str):
+            given: list[Any] = list(self.ignore)
+            paths = (each for each in given if isinstance(each, os.PathLike))
+            self.ignored_paths = tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
+            self.ignore = [each for each in given if not isinstance(each, os.PathLike)]
         super().__post_init__()
         self.locations = check_flag("locations", self.locations)
         self.host = check_flag("host", self.host)

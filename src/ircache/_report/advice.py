@@ -26,6 +26,9 @@ _REMEDIES: dict[str, str] = {
     BypassReason.TOO_LARGE: "Return less, or give the policy a larger maxsize.",
 }
 _PERSISTENT_REMEDIES = _REMEDIES | {
+    # The details of these two already say what to do.
+    BypassReason.UNKEYABLE: "",
+    BypassReason.UNVERIFIABLE: "",
     BypassReason.DISABLED: "IRCACHE_DISABLE, ircache.disabled() and CuTe DSL's dumps do that.",
     BypassReason.TOO_LARGE: "Return a smaller result, or raise that limit if it is a setting.",
 }
@@ -75,7 +78,7 @@ def _on_bypasses(total: Total, remedies: dict[str, str]) -> Iterator[str]:
             yield (
                 f"{count:,} of {stats.calls:,} calls skipped the cache; "
                 f"in the last, {total.details[reason].removesuffix('.')}. {remedy}"
-            )
+            ).rstrip()
 
 
 def _mostly_misses(total: Total) -> bool:

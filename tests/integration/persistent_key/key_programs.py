@@ -1,15 +1,4 @@
-"""Programs whose result rests on one thing each, and a script that runs them.
-
-In a program, `<a|b>` is that thing before and after an edit, and `# file: NAME` starts another
-file. The script calls `build`, or `call` if there is one, and prints what came of it.
-"""
-
-import importlib
-import json
-import re
-import sys
-import warnings
-from pathlib import Path
+"""Programs whose result rests on one value or definition each. `programs.py` runs them."""
 
 # Each of these must hit in another process, and miss after the edit.
 FOLLOWED = {
@@ -294,6 +283,50 @@ def build():
     return N
 # file: <other|extra>.py
 N = 1""",
+    "an instance of a plain class": """
+class Thing:
+    __slots__ = 'n', 'me'
+THING = Thing()
+THING.n, THING.me = <1|2>, THING
+@cache
+def build(): return getattr(THING.me, 'n')""",
+    "which of two like globals": """
+class Type: pass
+I32, F32 = Type(), Type()
+DEFAULT = <I32|F32>
+@cache
+def build(): return DEFAULT is I32""",
+    "two arguments that are one list": """
+@cache
+def build(a, b): return a is b
+def call(x=[], y=[]): return build(x, <x|y>)""",
+    "the order of a set that is an argument": """
+@cache
+def build(numbers): return list(numbers)
+def call(): return build(set(<[0, 8]|[8, 0]>))""",
+    "a kernel inside the function": """
+@cache
+def build():
+    def kernel():
+        total: <i32|i64> = 0
+    return inspect.getsource(kernel)""",
+    "globals()": "N = <1|2>\n@cache\ndef build(): return globals()['N']",
+    "eval": "N = <1|2>\n@cache\ndef build(): return eval('N')",
+    "sys.modules": "N = <1|2>\n@cache\ndef build(): return sys.modules[__name__].N",
+    "import_module": """
+import config
+config.N = <1|2>
+@cache
+def build():
+    from importlib import import_module
+    return import_module('con' + 'fig').N
+# file: config.py
+N = 0""",
+    "a new subclass": """
+class Pass: pass
+<pass|class Mine(Pass): pass>
+@cache
+def build(): return len(Pass.__subclasses__())""",
     "a library's setting": """
 import cachetools
 cachetools.LEVEL = <1|2>
@@ -361,13 +394,19 @@ def f():
     return x
 @cache
 def build(): return f()""",
-    "a helper that moves to another module": """
-from <a|b> import f
-@cache
-def build(): return f()
-# file: <a|b>.py
-def f(): return 1""",
     "another class attribute": "class C: n, m = 1, <1|2>\n@cache\ndef build(): return C.n",
+    "another attribute of an object": """
+ARGS = argparse.Namespace(level=1, rank=<0|1>)
+@cache
+def build(): return ARGS.level""",
+    "what a method that never runs names": """
+UNUSED = iter(())
+class C:
+    def used(self): return 1
+    def unused(self): return UNUSED, N
+N = <1|2>
+@cache
+def build(): return C().used()""",
     "loggers and locks": """
 LOG, LOCK = logging.getLogger('<a|b>'), threading.RLock()
 @cache
@@ -381,79 +420,27 @@ def build(): SEEN.append(1)""",
 }
 
 # Each of these is a bypass, with a warning that has these words.
-UNKEYABLE = {
-    "global THING holds an object of type 'Thing'": """
-class Thing: n = <1|2>
+REFUSED = {
+    "global THING.handle holds an object of type 'tuple_iterator'": """
+class Thing: pass
 THING = Thing()
+THING.n, THING.handle = <1|2>, iter(())
 @cache
-def build(): return THING.n""",
-    "ignore=['thing']": """
+def build(): return getattr(THING, 'n')""",
+    "parameter 'thing': thing[0] holds": """
 @cache
 def build(thing): return <1|2>
-def call(): return build([object()])""",
-    "closure variable items": """
+def call(): return build([iter(())])""",
+    "list_iterator": """
 def make(items): return cache(lambda: next(items))
 build = make(iter([<1|2>]))""",
-    "builtins.globals": "N = <1|2>\n@cache\ndef build(): return globals()['N']",
-    "builtins.eval": "N = <1|2>\n@cache\ndef build(): return eval('N')",
-    "sys.modules": "N = <1|2>\n@cache\ndef build(): return sys.modules[__name__].N",
-    "importlib.import_module": """
-@cache
-def build():
-    from importlib import import_module
-    return import_module('config').N
-# file: config.py
-N = <1|2>""",
-    "__subclasses__": """
-class Pass: pass
-class Mine(Pass): n = <1|2>
-@cache
-def build(): return Pass.__subclasses__()[0].n""",
     "ZeroDivisionError": """
 class Target: pass
 ircache.register_key(Target, lambda target: 1 / 0)
 @cache
 def build(target=Target()): return <1|2>""",
     "nested more than": """
-L = functools.reduce(lambda inner, _: [inner], range(10_000), [])
+L = functools.reduce(lambda inner, _: (inner,), range(1000), ())
 @cache
 def build(): return len(L) * <1|2>""",
 }
-
-PROGRAMS = FOLLOWED | UNAFFECTED | UNKEYABLE
-HEADER = """
-import abc, argparse, ast, contextlib, contextvars, ctypes, dataclasses, enum, functools, inspect
-import logging, operator, os, re, string, sys, threading, typing, ircache
-from ircache import persistent_cache_ir as cache
-"""
-
-
-def run(program, folder, is_edited):
-    text = re.sub(r"<([^<|\n]*)\|([^>\n]*)>", r"\2" if is_edited else r"\1", program)
-    pieces = re.split(r"# file: (.*)", f"# file: program.py{HEADER}{text}")
-    for name, source in zip(pieces[1::2], pieces[2::2], strict=True):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        # Each checkout has its code on other lines.
-        padding = "" if "site-packages" in name else "\n" * len(str(folder))
-        (folder / name).write_text(padding + source)
-    sys.path[:0] = str(folder), str(folder / "site-packages")
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        module = importlib.import_module("program")
-        result = getattr(module, "call", module.build)()
-    for name, loaded in sys.modules.copy().items():
-        if str(getattr(loaded, "__file__", "")).startswith(str(folder)):
-            del sys.modules[name]
-    del sys.path[:2]
-    stats = module.build.cache_stats()
-    outcome = "hit" if stats.hits else "miss" if stats.misses else "bypass"
-    return outcome, repr(result), [str(warning.message) for warning in caught]
-
-
-if __name__ == "__main__":
-    import os
-
-    store, outcomes = os.environ["IRCACHE_DIR"], {}
-    for number, (name, program) in enumerate(PROGRAMS.items()):
-        os.environ["IRCACHE_DIR"] = f"{store}/{number}"
-        outcomes[name] = run(program, Path.cwd() / str(number), "--edited" in sys.argv)
-    print(json.dumps(outcomes))

@@ -1,11 +1,10 @@
 """IR in a key counts by its fingerprint and its locations, and brings in its binding."""
 
 import pytest
-from support import building, constant, counts, i32, ir, new_context, script
+from support import building, constant, counts, i32, ir, new_context, script, records
 
 from ircache import persistent_cache_ir
-from ircache._persistent.key.maker import KeyMaker
-from ircache._persistent.key.parts import Part
+from ircache._persistent.reads.manifest import loads
 
 TEXT = '%%0 = arith.constant %d : i32 loc("%s":1:1)'
 
@@ -13,7 +12,7 @@ TEXT = '%%0 = arith.constant %d : i32 loc("%s":1:1)'
 def test_a_module_hits_in_another_process():
     source = f"""
         import ircache
-        from support import ir, new_context
+        from support import ir, new_context, records
         module = ir.Module.parse({TEXT % (1, "a")!r}, new_context())
         build = ircache.persistent_cache_ir(lambda module: str(ir.Module.parse("", ir.Context())))
         build(module)
@@ -59,9 +58,9 @@ def test_code_that_may_follow_an_operand_out_of_its_operation_is_a_bypass():
     assert (counts(fold), counts(arity)) == ((0, 2, 2), (1, 1, 0))
 
 
-def test_the_binding_and_the_cpu_are_parts(module):
-    with_cpu, without = (
-        KeyMaker(len, host=host).key([Part("m", module)]).parts for host in (True, False)
-    )
-    assert with_cpu.keys() - without.keys() == {"cpu"}
-    assert any(label.startswith("package ") for label in without)
+def test_the_binding_and_the_cpu_count(module, store):
+    for host in (True, False):
+        persistent_cache_ir(str, host=host)(module)
+    with_cpu, without = sorted(records(store), key=lambda record: "cpu" not in record.parts)
+    assert with_cpu.parts.keys() - without.parts.keys() == {"cpu"}
+    assert any(read[0] == "package" for read in loads(without.manifest).reads)

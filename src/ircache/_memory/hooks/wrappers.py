@@ -147,7 +147,8 @@ class Hooks:
         enter, exit, create = self._wrappers
         for cls in (binding.Context, binding.ir.Location, binding.InsertionPoint):
             is_ip = cls is binding.InsertionPoint
-            for name, wrap in (("__enter__", enter), ("__exit__", exit)):
+            # In this order, no other thread can open a block whose end goes unseen.
+            for name, wrap in (("__exit__", exit), ("__enter__", enter)):
                 patcher.replace(cls, name, _with_arguments(wrap, binding, is_ip))
         for owner, name in OP_CREATORS:
             patcher.replace(getattr(binding.ir, owner), name, _with_arguments(create, binding))

@@ -1,1 +1,1 @@
-"""The key of a persistent entry: a digest of everything that its result can rest on."""
+"""What is known before a body runs, and the digests of values and of code."""

@@ -5,16 +5,21 @@ import dataclasses
 import enum
 import functools
 import inspect
+import os
+import struct
 import sys
 import typing
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
-from ..._core.contents import defines, state_of
-from .values import has_hidden_state
+from ..._core.classes import registered_key
+from ..._core.contents import attributes_of, defines, has_native_state, slots_of, state_of
+from ..._core.function import CachedFunction
 
 MISSING = object()
+_IS_HEAP_TYPE = 1 << 9
+_NAMESPACE_GETTER = SimpleNamespace.__getattribute__
 
 # These tell where a thing was defined, or are caches that fill as the program runs.
 _BOOKKEEPING = {
@@ -22,40 +27,12 @@ _BOOKKEEPING = {
     *("__annotations__", "__annotate__", "__annotate_func__", "__annotations_cache__"),
     *("__file__", "__cached__", "__path__", "__spec__", "__loader__", "__package__"),
     *("__builtins__", "__warningregistry__", "__conditional_annotations__", "__signature__"),
-    *("__classcell__", "__classdictcell__"),
+    *("__classcell__", "__classdictcell__", "__static_attributes__"),
     # Pydantic derives these from a model's fields, validators and configuration.
     *("__pydantic_validator__", "__pydantic_serializer__", "__pydantic_core_schema__"),
     *("__pydantic_parent_namespace__", "__pydantic_setattr_handlers__"),
 }
 _ENUM_CACHES = {"_value2member_map_", "_hashable_values_", "_unhashable_values_"}
-
-# Code that uses one of these can reach things that it does not name.
-_DYNAMIC = {
-    "builtins": ("globals", "eval", "exec", "__import__"),
-    "importlib": ("import_module", "reload", "__import__", "util", "machinery"),
-    "importlib.util": ("module_from_spec", "spec_from_file_location"),
-    "inspect": ("currentframe", "stack", "getmodule"),
-    "pkgutil": ("resolve_name",),
-    "pydoc": ("locate",),
-    "runpy": ("run_module", "run_path"),
-    "sys": ("modules", "path", "_getframe"),
-}
-DYNAMIC_MODULES = frozenset(_DYNAMIC)
-DYNAMIC_ATTRIBUTES = frozenset(("__globals__", "__builtins__", "__subclasses__", "f_globals"))
-
-
-def dynamic_objects() -> dict[int, str]:
-    """The name of each such object, by its `id`."""
-    found = {id(sys.modules[name]): name for name in ("builtins", "importlib")}
-    for module, names in _DYNAMIC.items():
-        namespace = getattr(sys.modules.get(module), "__dict__", {})
-        found.update({id(namespace[n]): f"{module}.{n}" for n in names if n in namespace})
-    return found
-
-
-def is_location(name: str) -> bool:
-    """Whether a global of this name says where its module is."""
-    return name in ("__file__", "__path__", "__cached__")
 
 
 def members(owner: type | ModuleType | FunctionType) -> dict[str, Any]:
@@ -145,7 +122,7 @@ def own_name(obj: Any) -> tuple[str, str] | None:
         name = getattr(obj, "__qualname__", None) or obj.__name__
         found: Any = sys.modules[module]
         # `jax.Array` has a qualified name that leads nowhere.
-        if vars(found).get(last := name.rpartition(".")[2]) is obj:
+        if behind_wrappers(vars(found).get(last := name.rpartition(".")[2])) is obj:
             return module, last
         for part in name.split("."):
             found = inspect.getattr_static(found, part)
@@ -153,7 +130,7 @@ def own_name(obj: Any) -> tuple[str, str] | None:
         return None
     if type(found) is staticmethod:
         found = found.__func__
-    return (module, name) if found is obj else None
+    return (module, name) if behind_wrappers(found) is obj else None
 
 
 def class_of_receiver(function: Any, first_argument: Any) -> type | None:
@@ -163,19 +140,77 @@ def class_of_receiver(function: Any, first_argument: Any) -> type | None:
     return cls if any(base.__qualname__ == owner for base in cls.__mro__) else None
 
 
-def class_constant(cls: Any, name: str) -> Any:
-    """A class attribute that is plain data, so that the rest of the class need not count."""
-    meta = type(cls)
-    if not issubclass(meta, type) or issubclass(meta, enum.EnumType) or hasattr(object, name):
-        return MISSING
-    if defines(meta, name) or meta.__getattribute__ is not type.__getattribute__:
-        return MISSING
-    value = inspect.getattr_static(cls, name, MISSING)
-    kind = type(value)
-    is_native_method = callable(value) and has_hidden_state(kind) and not issubclass(kind, type)
-    return MISSING if is_native_method or defines(kind, "__get__") else value
-
-
 def added_attributes(cached: object) -> dict[str, Any]:
     """The attributes that a program has put on a cached function."""
     return {k: v for k, v in state_of(cached).items() if not k.startswith(("_", "cache_"))}
+
+
+def is_native_class(cls: type) -> bool:
+    is_static = not cls.__flags__ & _IS_HEAP_TYPE
+    return (
+        is_static
+        or cls.__module__ in ("nanobind", "pybind11_builtins")
+        or type(vars(cls).get("__new__")) is BuiltinFunctionType
+    )
+
+
+def has_hidden_state(cls: type) -> bool:
+    """Whether instances hold more than their attributes, as those of native classes do."""
+    if has_native_state(cls) or is_native_class(cls):
+        return True
+    # A native class may have no constructor. Its instances are then told by their size.
+    pointers = len(slots_of(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    return cls.__basicsize__ > object.__basicsize__ + pointers * struct.calcsize("P")
+
+
+def base_names(cls: type) -> list[str]:
+    """The full names of a class and its bases, to recognise a library's without importing it."""
+    return [f"{base.__module__}.{base.__qualname__}" for base in cls.__mro__]
+
+
+def plain_attribute(owner: Any, name: str) -> Any:
+    """An attribute that is read without running any code, so the rest of `owner` need not count."""
+    cls = type(owner)
+    getter = inspect.getattr_static(cls, "__getattribute__")
+    if getter not in (type.__getattribute__, object.__getattribute__, _NAMESPACE_GETTER):
+        return MISSING
+    if issubclass(cls, enum.EnumType) or hasattr(object, name) or registered_key(cls):
+        return MISSING
+    is_class = issubclass(cls, type)
+    value = inspect.getattr_static(owner, name, MISSING)
+    if defines(cls, name) if is_class else value is not attributes_of(owner).get(name):
+        return MISSING
+    kind = type(value)
+    is_native_method = callable(value) and has_hidden_state(kind) and not issubclass(kind, type)
+    return MISSING if is_class and (is_native_method or defines(kind, "__get__")) else value
+
+
+def function_id(function: Any) -> str:
+    """A function's module and name. A change to its code leaves this as it is."""
+    named = function if hasattr(function, "__qualname__") else type(function)
+    module = getattr(named, "__module__", None)
+    if module in ("__main__", "__mp_main__"):
+        # Scripts are told apart by the name that they would be imported by.
+        namespace = getattr(function, "__globals__", None) or vars(sys.modules[module])
+        script = os.path.splitext(os.path.basename(namespace.get("__file__") or "__main__"))[0]
+        module = getattr(namespace.get("__spec__"), "name", script)
+    return f"{module}.{named.__qualname__}"
+
+
+def usual_name(module: object) -> object:
+    """A worker that `multiprocessing` spawns has another name for the script."""
+    return "__main__" if module == "__mp_main__" else module
+
+
+def behind_wrappers(obj: Any) -> Any:
+    """What one of ircache's own wrappers stands for, since a process may or may not have them."""
+    cls = type(obj)
+    module = obj.__globals__.get("__name__") if cls is FunctionType else cls.__module__
+    if (
+        type(module) is not str
+        or not module.startswith("ircache.")
+        or issubclass(cls, CachedFunction)
+    ):
+        return obj
+    wrapped = (vars(obj) if issubclass(cls, type) else attributes_of(obj)).get("__wrapped__")
+    return obj if wrapped is None else behind_wrappers(wrapped)

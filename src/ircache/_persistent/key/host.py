@@ -2,7 +2,6 @@
 
 import functools
 import os
-import platform
 import sys
 
 # x86, Arm, RISC-V, POWER and IBM Z each have their own names. Clock speeds are left out.
@@ -21,7 +20,7 @@ def python() -> tuple[object, ...]:
 
 @functools.cache
 def system() -> tuple[object, ...]:
-    return sys.platform, platform.machine(), sys.maxsize, sys.byteorder
+    return sys.platform, os.uname().machine, sys.maxsize, sys.byteorder
 
 
 @functools.cache
@@ -29,7 +28,7 @@ def cpu() -> tuple[str, ...]:
     """The CPU's model and features, which decide what `-mcpu=host` compiles to."""
     if not os.path.exists("/proc/cpuinfo"):
         # Where the features cannot be read, no other machine is taken to have the same.
-        return platform.processor(), platform.node()
+        return (os.uname().nodename,)
     found = []
     with open("/proc/cpuinfo") as file:
         for line in file:

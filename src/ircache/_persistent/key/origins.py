@@ -1,161 +1,205 @@
-"""Where a module comes from, which decides how it counts in a key."""
+"""Where a module comes from, which decides how it counts."""
 
+import contextlib
 import functools
 import importlib.machinery
-import importlib.util
-import json
 import os
+import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from .linking import NATIVE_SUFFIXES
-from .packages import Package, owners, requirements, wheels_in
+from ..._core.contents import attributes_of
+from .definitions import is_native_class
 
-_STANDARD_LIBRARY = Path(os.__file__).parent
-_SITE_FOLDERS = {"site-packages", "dist-packages"}
 OURS = __name__.partition(".")[0]
+NATIVE_SUFFIXES = tuple(importlib.machinery.EXTENSION_SUFFIXES)
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_SITE_FOLDERS = {"site-packages", "dist-packages"}
+# These run beside a body, and cannot change its result.
+_TOOLS = re.compile(r"(ircache|coverage|_?pydev\w*|debugpy|_pytest|pluggy)$").match
 
 
 class Origin(NamedTuple):
-    """A library counts by its packages. The user's own code is followed name by name."""
+    """A library counts by its package. The user's own code is followed name by name."""
 
     is_library: bool
-    packages: tuple[Package, ...] = ()
-    # A native module, or part of an MLIR binding.
-    is_compiled: bool = False
+    # This is the outermost package that is no namespace package. The standard library has none.
+    package: str = ""
+    # This is the folder that the package was found in.
+    root: str = ""
+    is_native: bool = False
 
 
 USER = Origin(is_library=False)
 STANDARD = Origin(is_library=True)
 
 
+class Origins:
+    """Tells the user's code from libraries, as one cached function sees them.
+
+    The package that the function is in is the user's own, even when it is installed.
+
+    Attributes:
+        function: The function, without its decorators.
+        home: Its globals.
+    """
+
+    def __init__(self, function: object) -> None:
+        self.function = function
+        self.home: dict[str, Any] = getattr(function, "__globals__", {})
+        self._own = origin_of(self.home)
+        self._by_name: dict[object, Origin] = {}
+
+    def of(self, namespace: Mapping[str, Any]) -> Origin:
+        """The origin of the module that has these globals."""
+        origin = origin_of(namespace)
+        if origin is USER and "__file__" not in namespace and namespace is not self.home:
+            # A library may generate code whose globals are no module's, but have the name of one.
+            name = namespace.get("__name__")
+            origin = origin_of((type(name) is str and namespace_of(name)) or {})
+        is_own = origin.package and origin[:3] == self._own[:3] and not origin.is_native
+        return USER if is_own else origin
+
+    def of_name(self, module: object) -> Origin:
+        """The origin of a loaded module, or else of its nearest loaded parent."""
+        if not (origin := self._by_name.get(module)):
+            name = module if isinstance(module, str) else ""
+            while name and namespace_of(name) is None:
+                name = name.rpartition(".")[0]
+            origin = self.of(namespace_of(name) or {})
+            if name == module:
+                self._by_name[module] = origin
+        return origin
+
+    def of_definition(self, definition: Any) -> Origin:
+        """The origin of a Python function or of a class."""
+        if type(definition) is FunctionType:
+            return self.of(definition.__globals__)
+        module = definition.__module__
+        origin = self.of_name(module)
+        # The classes of nanobind and its kin name modules that do not exist.
+        return (
+            STANDARD
+            if origin is USER and module not in sys.modules and is_native_class(definition)
+            else origin
+        )
+
+
+def namespace_of(module: str) -> dict[str, Any] | None:
+    """The globals of a loaded module. Reading them does not load a lazy one."""
+    found = sys.modules.get(module)
+    if type(found) is ModuleType:
+        return found.__dict__
+    return None if found is None else attributes_of(found)
+
+
+def module_name(namespace: Mapping[str, Any]) -> str | None:
+    """The name of the loaded module that has these globals, if there is one."""
+    name = namespace.get("__name__")
+    return name if type(name) is str and namespace_of(name) is namespace else None
+
+
 def origin_of(namespace: Mapping[str, Any]) -> Origin:
-    """The origin of the module that has these globals."""
     # A script that is run with `-m` has its true name only in its spec.
     name = getattr(namespace.get("__spec__"), "name", None) or namespace.get("__name__")
     file = namespace.get("__file__")
     if not isinstance(name, str):
         return USER
     if isinstance(file, str):
-        return _origin(name, file)
-    is_loaded = getattr(sys.modules.get(name), "__dict__", None) is namespace
-    if name.partition(".")[0] in sys.stdlib_module_names and (is_loaded or "__file__" in namespace):
+        return origin_at(name, file)
+    is_standard = name.partition(".")[0] in sys.stdlib_module_names and module_name(namespace)
+    if is_standard or name.startswith("namedtuple_"):
         return STANDARD
-    # A native module's submodules have no file of their own.
-    parent = origin_by_name(name.rpartition(".")[0]) if "." in name else None
-    return parent if parent and (parent.is_compiled or "__path__" in namespace) else USER
-
-
-def origin_by_name(name: object) -> Origin | None:
-    """The origin of a loaded module, or else of its nearest loaded parent."""
-    while isinstance(name, str) and name:
-        if (namespace := getattr(sys.modules.get(name), "__dict__", None)) is not None:
-            return origin_of(namespace)
-        name = name.rpartition(".")[0]
-    return None
-
-
-def origin_before_import(parts: Sequence[str]) -> Origin | None:
-    """The origin of the first package along a dotted name that is no namespace package.
-
-    Nothing is imported, since that may take longer than the compile. None if there is none.
-    """
-    spec = _find(parts[0])
-    for part in parts[1:]:
-        if spec is None or spec.origin or not spec.submodule_search_locations:
-            break
-        spec = _find(f"{spec.name}.{part}")
-    return origin_of(_namespace_of(spec)) if spec else None
-
-
-def imported_packages(namespace: dict[str, Any]) -> set[Package]:
-    """The packages that a library's module has imported, since it may not declare them all."""
-    name = namespace["__name__"]
-    if name not in _imported:
-        values = list(namespace.values())
-        modules = [vars(value) for value in values if type(value) is ModuleType]
-        modules += [value.__globals__ for value in values if type(value) is FunctionType]
-        _imported[name] = {package for module in modules for package in origin_of(module).packages}
-    return _imported[name]
-
-
-_imported: dict[str, set[Package]] = {}
-
-
-def _find(name: str) -> importlib.machinery.ModuleSpec | None:
-    if (module := sys.modules.get(name)) is not None and not getattr(module, "__spec__", None):
-        return importlib.machinery.ModuleSpec(name, None, origin=getattr(module, "__file__", "?"))
-    return importlib.util.find_spec(name)  # It imports the parents, which here have no code.
-
-
-def _namespace_of(spec: importlib.machinery.ModuleSpec) -> dict[str, Any]:
-    return {"__name__": spec.name, "__file__": spec.origin if spec.has_location else None}
-
-
-@functools.cache
-def _origin(name: str, file: str) -> Origin:
-    path, top = Path(os.path.abspath(file)), name.partition(".")[0]
-    in_site = not _SITE_FOLDERS.isdisjoint(path.parts)
-    if top == OURS or (top in sys.stdlib_module_names and _is_standard(path)):
-        return STANDARD
-    depth = name.count(".") + path.name.startswith("__init__.")
-    folders = list(path.parents)[:depth]  # Those of its packages, the innermost first.
-    binding = next((each for each in folders if _holds_binding(each)), None)
-    is_compiled = bool(binding) or path.name.endswith(NATIVE_SUFFIXES)
-    # Several distributions may share a namespace package, so the unit is a regular one.
-    unit = next((each for each in reversed(folders) if _is_unit(each)), path)
-    root = folders[-1].parent if folders else path.parent
-    if wheels := _wheels_with(unit, root):
-        # A file may have been put into an installed package's folder.
-        added = () if owners(str(path), wheels) else (Package(name, str(path)),)
-        return Origin(True, (*_with_requirements(wheels), *added), is_compiled)
-    if (in_site or is_compiled) and path.exists():  # A module in a zip file does not.
-        tree = unit if in_site else binding or path
-        return Origin(True, (Package(tree.name.partition(".")[0], str(tree)),), is_compiled)
+    # A native module's submodules have no file of their own, and nor has a namespace package.
+    while name := name.rpartition(".")[0]:
+        if parent := namespace_of(name):
+            origin = origin_of(parent)
+            return origin if origin.is_native or "__path__" in namespace else USER
     return USER
 
 
-def _is_standard(path: Path) -> bool:
-    inside = path.is_relative_to(_STANDARD_LIBRARY)
-    return inside and _SITE_FOLDERS.isdisjoint(path.relative_to(_STANDARD_LIBRARY).parts)
-
-
 @functools.cache
-def _holds_binding(folder: Path) -> bool:
-    return (folder / "_mlir_libs").is_dir()
+def origin_at(name: str, file: str) -> Origin:
+    """The origin of the module that has this name and file."""
+    path, parts = os.path.abspath(file), name.split(".")
+    is_in_site = not _SITE_FOLDERS.isdisjoint(path.removeprefix(_STANDARD_LIBRARY).split(os.sep))
+    is_standard = parts[0] in sys.stdlib_module_names and path.startswith(_STANDARD_LIBRARY)
+    if parts[0] == OURS or (_TOOLS(parts[0]) if is_in_site else is_standard):
+        return STANDARD
+    folders = [path]
+    for _ in range(len(parts) + os.path.basename(path).startswith("__init__.")):
+        folders.insert(0, os.path.dirname(folders[0]))
+    root, *inner = folders[: len(parts) + 1]
+    # Several distributions may share a namespace package, so the unit is a regular one.
+    depth = next((at for at, folder in enumerate(inner) if _is_package(folder)), len(parts) - 1)
+    is_native = path.endswith(NATIVE_SUFFIXES)
+    is_installed = is_in_site or bool(distributions_with(root, inner[depth]))
+    if (is_installed or is_native or any(map(_holds_binding, inner))) and os.path.exists(
+        inner[depth]
+    ):
+        return Origin(True, ".".join(parts[: depth + 1]), root, is_native)
+    return USER
 
 
-def _is_unit(folder: Path) -> bool:
-    return _holds_binding(folder) or (folder / "__init__.py").exists()
+def _holds_binding(folder: str) -> bool:
+    return os.path.isdir(os.path.join(folder, "_mlir_libs"))
 
 
-@functools.cache
-def _wheels_with(unit: Path, root: Path) -> tuple[Package, ...]:
-    """The distributions that installed `unit`. A `.pth` file may put `root` inside their folder."""
-    sites = {root, *(Path(os.path.abspath(entry)) for entry in sys.path)}
-    folders = (wheels_in(str(site)) for site in unit.parents if site in sites)
-    return tuple(owners(str(unit), (wheel for wheels in folders for wheel in wheels.values())))
+def _is_package(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, "__init__.py")) or _holds_binding(folder)
 
 
-@functools.cache
-def _with_requirements(wheels: tuple[Package, ...]) -> tuple[Package, ...]:
-    found = list(wheels)
-    for package in found:
-        for needed in (*requirements(package), *_editable_sources(package)):
-            if needed not in found:
-                found.append(needed)
-    return tuple(found)
+def records_in(root: str) -> dict[str, str]:
+    """The path of the RECORD of each distribution that is installed in a folder, by name."""
+    try:
+        folders = [entry for entry in os.listdir(root) if entry.endswith(".dist-info")]
+    except OSError:
+        return {}
+    return {
+        re.sub(r"[_.]+", "-", entry.partition("-")[0]).lower(): os.path.join(root, entry, "RECORD")
+        for entry in sorted(folders)
+    }
 
 
-def _editable_sources(package: Package) -> Iterator[Package]:
-    """The sources of an editable install, whose RECORD lists only a pointer to them."""
-    link, names = (Path(package.path, name) for name in ("direct_url.json", "top_level.txt"))
-    if not link.exists() or not json.loads(link.read_bytes()).get("dir_info", {}).get("editable"):
-        return
-    for name in names.read_text().split() if names.exists() else [package.name.replace("-", "_")]:
-        if spec := importlib.util.find_spec(name):
-            for path in spec.submodule_search_locations or [str(spec.origin)]:
-                yield Package(f"{name} (editable)", path)
+def distributions_with(root: str, path: str) -> list[str]:
+    """The names of the distributions in `root` that installed the file or folder at `path`."""
+    row = b"\n" + os.fsencode(os.path.relpath(path, root)) + (b"/" if os.path.isdir(path) else b",")
+    found = []
+    for name, record in records_in(root).items():
+        with contextlib.suppress(OSError), open(record, "rb") as file:
+            if row in b"\n" + file.read():
+                found.append(name)
+    return found
+
+
+def find_module(name: str) -> str | None:
+    """The file that an import of a module would run, or None if it would fail. Nothing is imported.
+
+    A package that has no `__init__.py` is given that file's path all the same.
+    """
+    if (namespace := namespace_of(name)) is not None:
+        file, folders = namespace.get("__file__"), namespace.get("__path__")
+    elif spec := _find_spec(name):
+        file, folders = spec.has_location and spec.origin, spec.submodule_search_locations
+    else:
+        return None
+    return file or next((os.path.join(folder, "__init__.py") for folder in folders or ()), "")
+
+
+def _find_spec(name: str) -> importlib.machinery.ModuleSpec | None:
+    import importlib.util
+    import pkgutil
+
+    parent = name.rpartition(".")[0]
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__spec__", None)
+    if not parent or parent in sys.modules:
+        with contextlib.suppress(ImportError, ValueError):
+            return importlib.util.find_spec(name)
+        return None
+    above = _find_spec(parent)
+    finders = map(pkgutil.get_importer, (above and above.submodule_search_locations) or ())
+    return next(filter(None, (finder.find_spec(name) for finder in finders if finder)), None)

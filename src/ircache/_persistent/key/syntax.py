@@ -5,6 +5,8 @@ Bytecode leaves out dead branches and the annotations of local variables, as in 
 """
 
 import ast
+import contextlib
+import functools
 import hashlib
 import inspect
 import linecache
@@ -52,3 +54,16 @@ def _parse(lines: list[str]) -> Syntax | None:
             annotated = (each for each in nodes if isinstance(each, ast.AnnAssign))
             return Syntax(digest, tuple(ast.unparse(each.annotation) for each in annotated))
     return None
+
+
+def file_syntax(path: str) -> str:
+    """A digest of a Python file, without its comments, layout or line numbers."""
+    with open(path, "rb") as file:
+        return _source_syntax(file.read())
+
+
+@functools.lru_cache(maxsize=64)
+def _source_syntax(source: bytes) -> str:
+    with contextlib.suppress(SyntaxError, ValueError):
+        source = ascii(ast.dump(ast.parse(source))).encode()
+    return hashlib.sha256(source).hexdigest()

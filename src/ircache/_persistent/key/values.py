@@ -1,43 +1,57 @@
-"""Digests of data, by value."""
+"""Digests of values and definitions, such that only those that act alike have one digest.
 
-import ast
-import contextlib
-import contextvars
-import copyreg
-import dataclasses
+A function counts by its own code. What that code names is recorded when it runs, by `reads/`.
+"""
+
 import enum
 import functools
 import hashlib
-import operator
+import itertools
 import os
+import re
 import struct
 import sys
-import threading
 import types
-import typing
-import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
-from ..._core.classes import registered_key, shape_of
+from ..._core.classes import ClassTable, registered_key, shape_of
 from ..._core.contents import (
     PLAIN,
+    attributes_of,
     defines,
-    has_native_state,
     items_of,
     layout_of,
+    pairs,
     parts_of,
-    slots_of,
     state_of,
 )
+from ..._core.differences import show
+from ..._core.function import CachedFunction
 from ..._core.names import as_bytes
-from .parts import Opaque
+from ..._ir.binding import Handle, HandleClass, Role, classify, context_settings
+from ..._ir.fingerprint import exact_digest
+from ..._ir.serialize import problem_with
+from . import definitions
+from .bytecode import instructions_of, names_of
+from .definitions import (
+    added_attributes,
+    base_names,
+    behind_wrappers,
+    has_hidden_state,
+    is_native_class,
+    own_name,
+    usual_name,
+)
+from .libraries import INERT, Parts, an_object, library_parts, reduced
+from .origins import Origins, module_name, namespace_of
+from .parts import InvalidArgument, Opaque
+from .syntax import syntax_of
 
-_MAX_DEPTH = 100
 MAX_OBJECTS = 1_000_000
-_IS_HEAP_TYPE = 1 << 9
-
-Parts = Iterable[Any]
+_MAX_DEPTH = 100
+LRU_CACHE = type(functools.cache(len))
 
 _ATOMS: dict[type, Callable[[Any], bytes]] = {
     types.NoneType: lambda _: b"",
@@ -53,238 +67,345 @@ _ATOMS: dict[type, Callable[[Any], bytes]] = {
 _ATOMS_BY_ID = {id(cls): (cls.__name__.encode(), spell) for cls, spell in _ATOMS.items()}
 
 
-def _attributes(*names: str) -> Callable[[Any], Parts]:
-    return lambda obj: [getattr(obj, name, None) for name in names]
+class Digest(NamedTuple):
+    """The digest of a value, and each object with an identity that the value leads to."""
+
+    hex: str
+    reached: list[Any]
 
 
-def _reduced(obj: Any) -> Parts:
-    """What `pickle` would rebuild the object from."""
-    reduce = copyreg.dispatch_table.get(type(obj))
-    try:
-        recipe = reduce(obj) if reduce else obj.__reduce_ex__(2)
-    except Exception as error:
-        raise Opaque(f"holds {a(obj)}, whose contents cannot be read") from error
-    if isinstance(recipe, str):
-        return [recipe]
-    return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
+class _Node(NamedTuple):
+    """The digest of what one object holds. Those with an identity are in it only by position."""
+
+    digest: bytes
+    linked: tuple[Any, ...]
 
 
-# What stands for the instances of other standard classes, or of a subclass, besides attributes.
-_CONTENTS: dict[Any, Callable[[Any], Parts]] = {
-    memoryview: lambda view: [view.format, view.shape, view.tobytes()],
-    type(os.environ): lambda environment: sorted(environment.items()),
-    types.SimpleNamespace: lambda _: [],
-    ast.AST: lambda _: [],
-    # Until it is entered, as when it is a decorator, it is the call that made it.
-    contextlib._GeneratorContextManager: operator.attrgetter("func", "args", "kwds"),
-    threading.local: lambda local: [threading.local.__getattribute__(local, "__dict__")],
-    contextvars.ContextVar: lambda variable: [variable.name, _current(variable)],
-    weakref.ref: lambda reference: [reference()],
-    struct.Struct: _attributes("format"),
-    functools.cached_property: _attributes("func"),
-    staticmethod: _attributes("__func__"),
-    classmethod: _attributes("__func__"),
-    property: _attributes("fget", "fset", "fdel"),
-    types.MemberDescriptorType: _attributes("__objclass__", "__name__"),
-    types.GetSetDescriptorType: _attributes("__objclass__", "__name__"),
-    types.MethodDescriptorType: _attributes("__objclass__", "__name__"),
-    types.ClassMethodDescriptorType: _attributes("__objclass__", "__name__"),
-    types.WrapperDescriptorType: _attributes("__objclass__", "__name__"),
-    types.MethodWrapperType: _attributes("__self__", "__name__"),
-    dataclasses.Field: _attributes("name", "default", "default_factory", "metadata", "compare"),
-    dataclasses.InitVar: _attributes("type"),
-    typing.ForwardRef: _attributes("__forward_arg__"),
-    **dict.fromkeys(
-        (typing.TypeVar, typing.ParamSpec, typing.TypeVarTuple),
-        _attributes("__name__", "__bound__", "__constraints__"),
-    ),
-    typing.NewType: _attributes("__name__", "__supertype__"),
-    getattr(typing, "TypeAliasType", typing.NewType): _attributes(
-        "__name__", "__supertype__", "__value__"
-    ),
-    **dict.fromkeys((operator.attrgetter, operator.itemgetter, operator.methodcaller), _reduced),
-    type(vars(typing.NamedTuple("_Probe", [("field", int)]))["field"]): _reduced,
-}
-_CONTENTS_BY_ID = {id(cls): read for cls, read in _CONTENTS.items()}
-# The attributes of these hold the same again, or caches.
-_WITHOUT_STATE = (
-    *(type(os.environ), functools.cached_property, dataclasses.Field, typing.ForwardRef),
-    contextlib._GeneratorContextManager,
-)
+class Named(NamedTuple):
+    """A global of a library's, which stands for its value. Its settings are recorded apart."""
 
-# These are their attributes, though they do not define `==`.
-_RECORDS = {"pydantic.fields.FieldInfo", "pydantic.fields.ModelPrivateAttr", "string.Template"}
-
-# Loggers, locks and the standard streams cannot change a result.
-_INERT = {
-    *("logging.Filterer", "logging.LoggerAdapter", "loguru._logger.Logger"),
-    *("_thread.lock", "_thread.RLock", "threading.Condition", "threading.Semaphore"),
-    *("multiprocessing.synchronize.SemLock", "asyncio.locks.Lock", "filelock._api.BaseFileLock"),
-    *("_ctypes.CField", "ctypes.CField"),  # These only repeat their structure's `_fields_`.
-}
-
-
-def _current(variable: contextvars.ContextVar[Any]) -> list[Any]:
-    try:
-        return [variable.get()]
-    except LookupError:
-        return []
-
-
-def a(obj: object) -> str:
-    """Name an object by its class, for a message."""
-    return f"an object of type '{type(obj).__qualname__}'"
+    module: str
+    name: str
 
 
 def is_atom(obj: object) -> bool:
     return id(type(obj)) in _ATOMS_BY_ID
 
 
-def is_native_class(cls: type) -> bool:
-    is_static = not cls.__flags__ & _IS_HEAP_TYPE
-    return is_static or type(vars(cls).get("__new__")) is types.BuiltinFunctionType
+def _spell(atom: object) -> bytes:
+    name, spell = _ATOMS_BY_ID[id(type(atom))]
+    data = spell(atom)
+    if len(data) > 64:
+        return b"%b#%b" % (name, hashlib.sha256(data).digest())
+    return b"%b:%d:%b" % (name, len(data), data)
 
 
-def has_hidden_state(cls: type) -> bool:
-    """Whether instances hold more than their attributes, as those of native classes do."""
-    if has_native_state(cls) or is_native_class(cls):
+def _has_identity(cls: Any) -> bool:
+    """Whether a program can depend on two instances that hold the same being one object."""
+    if issubclass(cls, type | enum.Enum):
         return True
-    # A native class may have no constructor. Its instances are then told by their size.
-    pointers = len(slots_of(cls)) + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
-    return cls.__basicsize__ > object.__basicsize__ + pointers * struct.calcsize("P")
+    is_value = cls.__eq__ is not object.__eq__ and cls.__hash__ not in (None, object.__hash__)
+    return not (is_value or registered_key(cls) or classify(cls)) or cls is BuiltinFunctionType
 
 
-def _has_identity(cls: type) -> bool:
-    """Whether `==` or a dict tells apart two instances that hold the same, and that can matter."""
-    methods: Any = cls
-    if methods.__eq__ is not object.__eq__ and methods.__hash__ is not object.__hash__:
-        return False
-    if is_native_class(cls) or issubclass(cls, type):
-        return False
-    return not registered_key(cls) and _INERT.isdisjoint(_bases(cls))
-
-
-def _bases(cls: type) -> set[str]:
-    """The full names of a class and its bases, to recognise a library's without importing it."""
-    return {f"{base.__module__}.{base.__qualname__}" for base in cls.__mro__}
+has_identity = ClassTable(_has_identity).get
 
 
 class Encoder:
-    """Spells values as bytes, so that only values that act alike have one spelling.
-
-    A subclass says what stands for functions, classes, modules and IR.
+    """Digests values as they are at one moment. It reads each object once.
 
     Attributes:
-        skips_caches: Whether to leave out what `functools.cached_property` has stored.
+        ir: The Modules, operations, types and attributes that it has met.
+        unfilled: The `cached_property` names that were empty, by the `id` of their object.
     """
 
-    def __init__(self) -> None:
-        self.skips_caches = False
+    def __init__(
+        self,
+        origins: Origins,
+        ignore: Collection[str],
+        locations: bool,
+        arguments: Sequence[object],
+    ) -> None:
+        self.origins = origins
+        self.ir: list[Handle] = []
+        self.unfilled: dict[int, frozenset[str]] = {}
+        # This makes the text that stands for a str, such as a path without the checkout's folder.
+        self.respell: Callable[[str], str] | None = None
+        self._ignore, self._locations, self._arguments = ignore, locations, arguments
         self._budget = MAX_OBJECTS
         # Objects are held, so that no other takes their `id`.
-        self._done: dict[int, tuple[object, bytes]] = {}
-        self._open: dict[int, int] = {}
-        self._cycles = 0
-        self._alike: dict[bytes, list[object]] = {}
-        self._numbers: dict[int, int] = {}
+        self._nodes: dict[int, tuple[object, _Node]] = {}
+        self._depth = 0
 
-    def reference(self, obj: Any) -> Parts | None:
-        """What stands for an object that is no data, or None if `obj` is data."""
-        raise NotImplementedError
+    def later(self, unchanged: Iterable[object] = ()) -> "Encoder":
+        """An encoder for a later moment, to which a `cached_property` that has filled is no change."""
+        later = Encoder(self.origins, self._ignore, self._locations, self._arguments)
+        later.unfilled = self.unfilled
+        later._nodes = {
+            id(obj): self._nodes[id(obj)] for obj in unchanged if id(obj) in self._nodes
+        }
+        return later
 
-    def singleton(self, obj: Any) -> Parts | None:
-        """What stands for an object that a library has a name for."""
-        raise NotImplementedError
+    def digest(self, value: object, path: str = "") -> Digest:
+        """Raises `Opaque`, whose `path` leads from that of `value` to the object that has no key."""
+        digest, queue, numbers = hashlib.sha256(), [(value,)], dict[int, int]()
+        holders: list[int] = [0]
+        for at, obj in enumerate(queue):
+            try:
+                node = self._node(obj)
+            except Opaque as problem:
+                problem.path = path + _path(queue, holders, at, problem.culprit)
+                raise
+            for linked in node.linked:
+                if numbers.setdefault(id(linked), len(queue)) == len(queue):
+                    queue.append(linked)
+                    holders.append(at)
+            digest.update(b"%b%a" % (node.digest, [numbers[id(each)] for each in node.linked]))
+        return Digest(digest.hexdigest()[:32], queue[1:])
 
-    def is_library(self, cls: type) -> bool:
-        raise NotImplementedError
+    def _node(self, obj: Any) -> _Node:
+        if known := self._nodes.get(id(obj)):
+            return known[1]
+        if self._depth >= _MAX_DEPTH:
+            raise Opaque(f"is nested more than {_MAX_DEPTH} deep")
+        self._depth += 1
+        try:
+            node = self._combine(self._parts(obj))
+        except Opaque as problem:
+            problem.culprit = obj if problem.culprit is None else problem.culprit
+            raise
+        except InvalidArgument:
+            raise
+        except Exception as error:  # Reading may run the user's code, or go too deep.
+            raise Opaque(f"cannot be read: {error!r}") from error
+        finally:
+            self._depth -= 1
+        self._nodes[id(obj)] = obj, node
+        return node
 
-    def encode(self, obj: Any) -> bytes:
-        """Raises `Opaque`."""
-        self._budget -= 1
+    def _combine(self, parts: Parts) -> _Node:
+        pieces, linked = [], dict[int, tuple[int, Any]]()
+
+        def position(obj: object) -> int:
+            return linked.setdefault(id(obj), (len(linked), obj))[0]
+
+        for part in parts:
+            cls = type(part)
+            if id(cls) in _ATOMS_BY_ID:
+                pieces.append(_spell(self.respell(part) if cls is str and self.respell else part))
+            elif cls is Named or has_identity(cls):
+                pieces.append(b"@%d;" % position(part))
+            else:
+                node = self._node(part)
+                pieces.append(b"(%b%a" % (node.digest, list(map(position, node.linked))))
+        self._budget -= len(pieces)
         if self._budget < 0:
             raise Opaque(f"holds more than {MAX_OBJECTS:,} objects")
-        if atom := _ATOMS_BY_ID.get(id(type(obj))):
-            data = atom[1](obj)
-            if len(data) > 64:
-                return b"%b#%b" % (atom[0], hashlib.sha256(data).digest())
-            return b"%b:%d:%b" % (atom[0], len(data), data)
-        if done := self._done.get(id(obj)):
-            return done[1]
-        if id(obj) in self._open:
-            self._cycles += 1
-            return b"^%d;" % (len(self._open) - self._open[id(obj)])
-        if len(self._open) >= _MAX_DEPTH:
-            raise Opaque(f"is nested more than {_MAX_DEPTH} deep")
-        cycles, self._open[id(obj)] = self._cycles, len(self._open)
-        try:
-            spelled = b"(" + hashlib.sha256(b"".join(map(self.encode, self._parts(obj)))).digest()
-        finally:
-            del self._open[id(obj)]
-        if _has_identity(type(obj)):
-            spelled = self._numbered(obj, spelled)
-        if cycles == self._cycles:  # Inside a cycle, the spelling depends on where it was entered.
-            self._done[id(obj)] = obj, spelled
-        return spelled
-
-    def _numbered(self, obj: object, spelled: bytes) -> bytes:
-        """Number objects that look alike, such as two variables of a graph that have no names."""
-        if id(obj) not in self._numbers:
-            alike = self._alike.setdefault(spelled, [])
-            self._numbers[id(obj)] = len(alike)
-            alike.append(obj)
-        number = self._numbers[id(obj)]
-        return b"~%d%b" % (number, spelled) if number else spelled
-
-    def _state(self, obj: object) -> dict[str, Any]:
-        state = state_of(obj)
-        for name in shape_of(type(obj)).lazy_names if self.skips_caches else ():
-            state.pop(name, None)
-        return state
+        digest = hashlib.sha256(b"".join(pieces)).digest()
+        return _Node(digest, tuple(obj for _, obj in linked.values()))
 
     def _parts(self, obj: Any) -> Parts:
         cls = type(obj)
-        if cls is tuple or cls is list or cls is dict:
-            return [cls.__name__, *parts_of(obj)]
+        if cls is tuple or cls is list or cls is dict or cls is Named:
+            return cls.__name__, *parts_of(obj)
+        cls = type(obj := behind_wrappers(obj))
         if registered := registered_key(cls):
             return "registered", cls, registered(obj)
-        if (parts := self.reference(obj)) is not None:
+        if handle := classify(cls):
+            return self._handle(obj, handle)
+        if issubclass(cls, ModuleType):
+            name = module_name(attributes_of(obj))
+            return "module", self._module(name) if name else definitions.members(obj)
+        if issubclass(cls, type):
+            return self._library_name(obj) or self._class(obj)
+        if cls is FunctionType:
+            return self._function(obj)
+        if callable(obj) and (parts := self._callable(obj)):
             return parts
-        bases = _bases(cls)
-        if not _INERT.isdisjoint(bases) or any(obj is s for s in (sys.stdout, sys.stderr)):
+        bases = base_names(cls)
+        if not INERT.isdisjoint(bases) or any(
+            obj is s for s in (sys.stdout, sys.stderr, os.environ)
+        ):
             return ["inert"]
-        return "instance", cls, *self._contents(obj, bases)
+        return "instance", cls, *self._instance(obj, bases)
 
-    def _contents(self, obj: Any, bases: set[str]) -> Parts:
+    def _instance(self, obj: Any, bases: list[str]) -> Parts:
         cls = type(obj)
         if issubclass(cls, enum.Enum):
-            state = {
-                name: value for name, value in state_of(obj).items() if name[0] + name[-1] != "__"
-            }
-            return obj._name_, obj._value_, state
+            state = {k: v for k, v in state_of(obj).items() if k[0] + k[-1] != "__"}
+            return obj._name_, obj._value_, *pairs(state)
         if issubclass(cls, set | frozenset):
             # The order of iteration depends on the hash seed.
-            return b"".join(sorted(map(self.encode, items_of(obj)))), state_of(obj)
-        if "numpy.ndarray" in bases or "numpy.generic" in bases:
-            data = obj.tolist() if obj.dtype.hasobject else _array_digest(obj)
-            return obj.dtype, obj.shape, obj.strides, data, state_of(obj)
-        if layout_of(cls) is not PLAIN:
-            return *parts_of(obj), state_of(obj)
-        for base in cls.__mro__:
-            if read := _CONTENTS_BY_ID.get(id(base)):
-                return *read(obj), None if issubclass(cls, _WITHOUT_STATE) else state_of(obj)
-        is_native = has_hidden_state(cls)
-        if not is_native and (defines(cls, "__dataclass_fields__") or _RECORDS & bases):
-            return [self._state(obj)]
-        if defines(cls, "__eq__"):
-            return _reduced(obj) if is_native or self.is_library(cls) else [self._state(obj)]
-        if not is_native and (callable(obj) or defines(cls, "__get__")):
-            return [self._state(obj)]  # Such an object is a closure, written as a class.
-        if (parts := self.singleton(obj)) is not None:
+            items = items_of(obj)
+            if not any(obj is argument for argument in self._arguments):
+                items = tuple(sorted(items, key=self._sort_key))
+            return items, *self._state(obj)
+        if (parts := library_parts(obj, bases)) is not None:
             return parts
-        raise Opaque(f"holds {a(obj)}, which has only an identity")
+        if layout_of(cls) is not PLAIN:
+            return parts_of(obj), *self._state(obj)
+        is_library, is_native = self.origins.of_definition(cls).is_library, has_hidden_state(cls)
+        is_record = defines(cls, "__dataclass_fields__")
+        if defines(cls, "__eq__") and (is_native or (is_library and not is_record)):
+            return reduced(obj)
+        if is_library and (named := _library_constant(obj, is_native)):
+            return named
+        if is_native:
+            raise Opaque(f"holds {an_object(obj)}, whose state cannot be read")
+        return self._state(obj)
+
+    def _sort_key(self, item: object) -> bytes:
+        return _spell(item) if is_atom(item) else self.digest(item).hex.encode()
+
+    def _state(self, obj: object) -> tuple[Any, ...]:
+        state = state_of(obj)
+        if lazy_names := shape_of(type(obj)).lazy_names:
+            for name in self.unfilled.setdefault(id(obj), lazy_names - state.keys()):
+                state.pop(name, None)
+        return pairs(state)
+
+    def _library_name(self, obj: Any) -> Parts | None:
+        """What stands for a definition that a library has a name for."""
+        if found := own_name(obj):
+            return [Named(*found)] if self.origins.of_name(found[0]).is_library else None
+        # Some bindings define their Context inside a function.
+        is_native = issubclass(type(obj), type) and (is_native_class(obj) or classify(obj))
+        if is_native and self.origins.of_definition(obj).is_library:
+            return [Named(obj.__module__, obj.__qualname__)]
+        return None
+
+    def _callable(self, obj: Any) -> Parts | None:
+        cls = type(obj)
+        if named := self._library_name(obj):
+            return named
+        if cls is BuiltinFunctionType:
+            return "builtin", obj.__name__, obj.__self__
+        if cls is LRU_CACHE:
+            return "cached", obj.__wrapped__, *pairs(added_attributes(obj))
+        if issubclass(cls, CachedFunction):
+            depends_on = obj._cache.options.depends_on
+            return (
+                "cached",
+                obj.__wrapped__,
+                pairs(added_attributes(obj)),
+                depends_on and depends_on(),
+            )
+        return None
+
+    def _module(self, name: object) -> object:
+        """The cached function's own module has one name as a script, and another when imported."""
+        return "" if name == self.origins.home.get("__name__") else usual_name(name)
+
+    def _class(self, cls: type) -> Parts:
+        members = self._without_ignored(definitions.members(cls), cls.__name__)
+        names = cls.__name__, cls.__qualname__, self._module(cls.__module__)
+        return (
+            "class",
+            names,
+            type(cls),
+            cls.__bases__,
+            members,
+            pairs(definitions.annotations(cls)),
+        )
+
+    def _without_ignored(self, members: dict[str, Any], owner: str = "") -> tuple[Any, ...]:
+        ignore = self._ignore
+        return pairs(
+            {k: v for k, v in members.items() if k not in ignore and f"{owner}.{k}" not in ignore}
+        )
+
+    def _function(self, function: FunctionType) -> Parts:
+        code, origin = function.__code__, self.origins.of_definition(function)
+        members, closure = definitions.members(function), definitions.closure(function)
+        if origin.is_library:
+            module = str(function.__globals__.get("__name__"))
+            if named := self._library_name(function):
+                return named
+            if code.co_qualname.startswith("singledispatch.") and "registry" in members:
+                return "singledispatch", members["registry"]
+            if "<" not in code.co_qualname and not closure and module in sys.modules:
+                return [Named(module, code.co_qualname)]
+        syntax = None if origin.is_library else syntax_of(function)
+        is_detached = not (
+            function.__globals__ is self.origins.home or module_name(function.__globals__)
+        )
+        # No later process could find the globals of a function that is in no module.
+        named_values = _globals_in(function) if is_detached and not origin.is_library else {}
+        # The cached function's own parameters can be ignored too.
+        defaults = definitions.defaults(function)
+        return (
+            *("function", instructions_of(code), syntax and syntax.digest),
+            (
+                function.__name__,
+                function.__qualname__,
+                function.__doc__,
+                self._module(function.__module__),
+            ),
+            pairs(definitions.annotations(function)),
+            self._without_ignored(defaults)
+            if function is self.origins.function
+            else pairs(defaults),
+            *map(self._without_ignored, (members, closure, named_values)),
+        )
+
+    def _handle(self, obj: Any, handle: HandleClass) -> Parts:
+        cls, ir = type(obj), Named(handle.binding.ir.__name__, handle.base.__name__)
+        is_argument = any(obj is argument for argument in self._arguments)
+        if handle.role is Role.OPERATION and not is_argument:
+            raise Opaque("holds an operation, which may have been erased. Pass it as an argument")
+        if handle.role is Role.CONTEXT:
+            return ir, context_settings(obj)
+        if handle.role is Role.LOCATION:
+            return ir, obj.attr if self._locations else None
+        try:
+            digest = exact_digest(obj, locations=self._locations)
+        except ValueError as error:
+            if is_argument and handle.role is not Role.UNIQUED and problem_with(obj):
+                raise InvalidArgument(str(error)) from None
+            raise
+        if digest:
+            self.ir.append(obj)
+            is_subclass = handle.role is Role.UNIQUED and cls.__dictoffset__
+            return ir, digest, (cls, *self._state(obj)) if is_subclass else None
+        if handle.role is Role.UNIQUED:  # It is an affine expression, map or set.
+            return ir, str(obj)
+        raise Opaque(f"holds {an_object(obj)}, whose state cannot be read")
 
 
-def _array_digest(array: Any) -> bytes:
-    # Through the base class, since a masked array would fill in its masked items.
-    return hashlib.sha256(sys.modules["numpy"].asarray(array).tobytes()).digest()
+def _library_constant(obj: Any, is_native: bool) -> Parts | None:
+    """What stands for an object that a library has a name for."""
+    cls = type(obj)
+    if defines(cls, "__members__") and defines(cls, "__int__"):  # It is an enum of pybind11's.
+        return [int(obj)]
+    # A native object that pickles as its name is a constant, such as `torch.float32`.
+    if is_native and defines(cls, "__reduce__") and isinstance(name := obj.__reduce__(), str):
+        return [name]
+    if is_native or cls.__module__.partition(".")[0] in sys.stdlib_module_names:
+        return None
+    names = (k for k, v in (namespace_of(cls.__module__) or {}).copy().items() if v is obj)
+    return next(([Named(cls.__module__, name)] for name in names), None)
+
+
+def _globals_in(function: FunctionType) -> dict[str, Any]:
+    namespace = function.__globals__
+    names = (chain[0] for chain in names_of(function.__code__).globals)
+    return {name: namespace[name] for name in names if name in namespace}
+
+
+def _path(queue: list[Any], holders: list[int], at: int, culprit: object) -> str:
+    """The attributes and items that lead to `queue[at]`, and on to `culprit`."""
+    objects: list[Any] = [culprit]
+    while at:
+        objects.append(queue[at])
+        at = holders[at]
+    objects.append(queue[0][0])
+    path = ""
+    for inner, outer in itertools.pairwise(objects):
+        steps = {id(v): f".{k}" for k, v in state_of(outer).items()} if inner is not outer else {}
+        if inner is not outer and issubclass(type(outer), dict):
+            steps |= {id(v): f"[{show(k)}]" for k, v in dict.items(outer)}
+        elif inner is not outer:
+            steps |= {id(item): f"[{index}]" for index, item in enumerate(items_of(outer))}
+        path = steps.get(id(inner), "") + path
+    # PyTorch keeps a module's parameters and children in these, but shows them as attributes.
+    return re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", path)

@@ -15,7 +15,7 @@ import hmac
 import json
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 MAX_ENTRY = 2**30
@@ -25,6 +25,8 @@ _VERSION = 1
 _HEADER = struct.Struct("<7sBIQ")
 _HASH_SIZE = 32
 _MAX_RECORD = 2**24
+# The manifest is stored as this part, so that every release can list every entry of version 1.
+_MANIFEST = "manifest"
 
 HEADER_SIZE = _HEADER.size
 
@@ -45,6 +47,7 @@ class Record(NamedTuple):
     created: float
     seconds: float  # The time that the body took.
     parts: dict[str, str]  # The digest of each part of the key, by its label.
+    manifest: str = ""  # What the body read. An entry that has none is never served.
 
 
 def entry_name(function_id: str, digest: str) -> str:
@@ -57,9 +60,14 @@ def group_name(function_id: str) -> str:
     return hashlib.sha256(function_id.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
-def pack(name: str, record: Record, payload: list[bytes], secret: bytes | None) -> bytes:
+def pack(
+    name: str, record: Record, payload: Sequence[bytes | memoryview], secret: bytes | None
+) -> bytes:
     """Make an entry of a payload that comes in pieces."""
-    text = json.dumps(record._asdict(), separators=(",", ":")).encode()
+    fields = record._asdict()
+    if manifest := fields.pop("manifest"):
+        fields["parts"] = {**record.parts, _MANIFEST: manifest}
+    text = json.dumps(fields, separators=(",", ":")).encode()
     size = sum(map(len, payload))
     if len(text) > _MAX_RECORD or _total(len(text), size) > MAX_ENTRY:
         raise TooLarge("the entry would be larger than 1 GiB")
@@ -101,12 +109,12 @@ def parse_record(text: bytes) -> Record:
     except (ValueError, TypeError, RecursionError):
         raise Damaged("has an unreadable record") from None
     if not (
-        tuple(map(type, record)) == (str, str, float, float, dict)
+        tuple(map(type, record)) == (str, str, float, float, dict, str)
         and all(0 <= time < math.inf for time in (record.created, record.seconds))
         and all(type(digest) is str for digest in record.parts.values())
     ):
         raise Damaged("has an unreadable record")
-    return record
+    return record._replace(manifest=record.parts.pop(_MANIFEST, ""))
 
 
 def _total(record_size: int, payload_size: int) -> int:

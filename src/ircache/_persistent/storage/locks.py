@@ -11,6 +11,7 @@ Each slot has one temporary file, so those that killed writers leave do not pile
 
 import contextlib
 import errno
+import fcntl
 import io
 import itertools
 import os
@@ -38,18 +39,16 @@ class LockFile(Lease):
         _open_files.add(self.file)
 
     def try_lock(self) -> bool:
-        import filelock  # A hit takes no lock, so it need not pay for this import.
-
-        self._is_locked = filelock.lock_descriptor(self.file.fileno(), blocking=False)
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._is_locked = True
         return self._is_locked
 
     def close(self) -> None:
         with contextlib.suppress(OSError), contextlib.closing(self.file):
             if self._is_locked and not self.file.closed:
-                import filelock
-
                 # Closing is not enough while a child that native code forked shares the file.
-                filelock.unlock_descriptor(self.file.fileno())
+                fcntl.flock(self.file, fcntl.LOCK_UN)
 
     release = close
 

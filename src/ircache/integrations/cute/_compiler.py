@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -13,9 +13,9 @@ from ..._core.arguments import Args, Kwargs, Parameters
 from ..._core.function import decorate
 from ..._core.imports import after_import
 from ..._core.records import Bypass, BypassReason
-from ..._ir.fingerprint import fingerprint
-from ..._persistent.cache import Made, PersistentCache, Step
-from ..._persistent.key.parts import Part
+from ..._ir.fingerprint import exact_digest
+from ..._persistent.cache import PersistentCache, Run, Step
+from ..._persistent.key.parts import Part, Unkeyable
 from ..._persistent.options import PersistentOptions
 from ..._persistent.results import decode, encode
 from . import _inputs
@@ -27,7 +27,7 @@ _WANTS_OUTPUT = Bypass(BypassReason.DISABLED, "dumps, remarks or diagnostics nee
 def install() -> None:
     """Wrap CuTe DSL's `Compiler.compile`, now or as soon as `cutlass` has been imported."""
     # The lowered module names no CPU, so machines with different ones can share it.
-    options = PersistentOptions(name="cutlass.cute.compile", host=False)
+    options = PersistentOptions(name="cutlass.cute.compile", host=False, locations=False)
     lower = decorate(_Kernels, options, _lower)
     if "cutlass" in sys.modules:
         _patch(lower, sys.modules["cutlass"])
@@ -55,24 +55,39 @@ class _Kernels(PersistentCache):
 
         @functools.cache  # They are taken once, before the module is lowered.
         def parts() -> list[Part]:
-            # Builds for two CUDA versions can be installed side by side, and the driver picks one.
-            build = sys.modules[IR], os.path.basename(str(sys.modules[NATIVE].__file__))
-            return [
-                Part("the traced IR", fingerprint(module)),
-                Part("its locations", pipeline.reads_locations() and _inputs.locations(module)),
-                Part("the pass pipeline", pipeline.text),
-                Part("the files that the pipeline names", pipeline.file_digests()),
-                Part("the compiler's arguments", arguments),
-                Part("the compiler's variables", _inputs.environment()),
-                Part("the compiler", build),
-            ]
+            try:
+                return _parts(module, pipeline, arguments)
+            except (OSError, ValueError) as error:
+                raise Unkeyable(str(error)) from None
 
-        def make() -> Made[Any]:
-            _, seconds = self.timed(lambda: _lower(*args))
+        def make(run: Run) -> tuple[Any, list[bytes] | Bypass]:
+            run(lambda: _lower(*args))
             with self.timing("write_seconds"):
-                return Made(module, encode(module), seconds)
+                return module, encode(module)
 
-        return Step(parts, make, lambda payload: decode(payload, lambda _: module.context))
+        def load(payload: Sequence[bytes | memoryview]) -> Any:
+            return decode(payload, lambda _: module.context)
+
+        return Step(parts, make, load, (module.context,), show_diagnostic=_show_diagnostic)
+
+
+def _parts(module: Any, pipeline: _inputs.Pipeline, arguments: Kwargs) -> list[Part]:
+    # Builds for two CUDA versions can be installed side by side, and the driver picks one.
+    build = sys.modules[IR].Context, os.path.basename(str(sys.modules[NATIVE].__file__))
+    return [
+        Part("the traced IR", exact_digest(module, locations=False)),
+        Part("its locations", pipeline.reads_locations() and _inputs.locations(module)),
+        Part("the pass pipeline", pipeline.text),
+        Part("the files that the pipeline names", pipeline.file_digests()),
+        Part("the compiler's arguments", arguments),
+        Part("the compiler's variables", _inputs.environment()),
+        Part("the compiler", build),
+    ]
+
+
+def _show_diagnostic(text: str) -> None:
+    """Print it as the handler that CuTe DSL attaches to its context does."""
+    print(f"  [CUTE_DSL Diagnostic] : {text}")
 
 
 def _patch(lower: Callable[..., Any], cutlass: ModuleType) -> None:

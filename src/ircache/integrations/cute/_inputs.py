@@ -58,12 +58,18 @@ class Pipeline:
 
     def file_digests(self) -> list[str]:
         """A digest of each file that an option names, such as a library to link."""
+        paths = [
+            path.strip() for _, value in self._words for path in value.split(",") if "/" in path
+        ]
+        # CuTe DSL escapes nothing in a library's path, so any stretch of the text may be one.
+        rest = self.text.partition("link-libraries")[2]
+        ends = [end.start() for end in re.finditer(r"""['",} ]|$""", rest)]
+        for start in re.finditer(r"""(?:^=|,) *['"{]?""", rest):
+            paths += (rest[start.end() : end] for end in ends if end > start.end())
         digests = []
-        for name, value in self._words:
-            for path in map(str.strip, value.split(",")):
-                if (name == "link-libraries" or "/" in path) and os.path.isfile(path):
-                    with open(path, "rb") as file:
-                        digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+        for path in filter(os.path.isfile, dict.fromkeys(paths)):
+            with open(path, "rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
         return digests
 
     def _values(self, *names: str) -> list[str]:
