@@ -26,6 +26,7 @@ _NAMES = {
     "_memory.outline.decorator": ("outline",),
     "_memory.outline.ops": ("FunctionOps",),
     "_memory.scopes.edits": ("invalidate",),
+    "_persistent.classes": ("register_result",),
     "_persistent.decorator": ("persistent_cache_ir",),
     "_report.report": ("Report", "report"),
 }
@@ -80,6 +81,7 @@ if TYPE_CHECKING:
     from ._memory.outline.decorator import outline as outline
     from ._memory.outline.ops import FunctionOps as FunctionOps
     from ._memory.scopes.edits import invalidate as invalidate
+    from ._persistent.classes import register_result as register_result
     from ._persistent.decorator import persistent_cache_ir as persistent_cache_ir
     from ._report.report import Report as Report
     from ._report.report import report as report

@@ -48,6 +48,7 @@ class BypassReason(enum.StrEnum):
     REENTRANT = "reentrant"
     BUILT_ELSEWHERE = "built_elsewhere"
     UNVERIFIABLE = "unverifiable"
+    UNSTORABLE = "unstorable"
 
 
 class Bypass(NamedTuple):

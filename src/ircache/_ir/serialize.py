@@ -13,7 +13,10 @@ from .scratch import private_edits
 from .uses import defined_in, nested_ops
 
 _ATTRIBUTE_SECTION = 2
+_RESOURCE_SECTION = 5
 _PROPERTY_SECTION = 8
+_MALLOC_ALIGNMENT = 16
+_MAGIC = b"ML\xefR"
 _IS_ALIGNED = 0x80
 # Printer flags elide and respell these constants. They leave a splat alone.
 _CONSTANTS = (b"dense<[", b'dense<"', b"sparse<")
@@ -33,7 +36,9 @@ def module_to_bytes(module: Handle) -> bytes:
     """All of a Module, locations included. Raises ValueError if it does not verify."""
     require_valid(module.operation)
     data = bytecode(module.operation)
-    return generic_text(module.operation) if is_lossy(data) else data
+    # MLIR aligns a resource by its address, and bytes from Python are aligned to only so much.
+    is_overaligned = _section_header(data, _RESOURCE_SECTION)[2] > _MALLOC_ALIGNMENT
+    return generic_text(module.operation) if is_overaligned or is_lossy(data) else data
 
 
 def module_from_bytes(data: bytes, context: Handle) -> Handle:
@@ -112,6 +117,13 @@ def is_lossy(data: bytes) -> bool:
     """Whether this bytecode may leave out part of its IR, or depend on the printer's flags."""
     attributes = _section(data, _ATTRIBUTE_SECTION)
     return any(marker in attributes for marker in _LOSSY)
+
+
+def has_resources(data: bytes) -> bool:
+    """Whether the bytes that `module_to_bytes` gave hold a resource's data."""
+    if not data.startswith(_MAGIC):
+        return b"dialect_resources:" in data
+    return _section_header(data, _RESOURCE_SECTION)[1] > 0
 
 
 def generic_text(op: Handle, *, locations: bool = True) -> bytes:
@@ -200,19 +212,24 @@ def _parsed_copy(original: Handle) -> Handle:
 
 
 def _section(data: bytes, wanted: int) -> bytes:
-    """One section of a bytecode file. See https://mlir.llvm.org/docs/BytecodeFormat."""
-    _, at = _read_number(data, len(b"ML\xefR"))
+    start, size, _ = _section_header(data, wanted)
+    return data[start : start + size]
+
+
+def _section_header(data: bytes, wanted: int) -> tuple[int, int, int]:
+    """A section's start, size and alignment. See https://mlir.llvm.org/docs/BytecodeFormat."""
+    _, at = _read_number(data, len(_MAGIC))
     at = data.index(b"\0", at) + 1  # The producer's name ends here.
     while at < len(data):
-        header = data[at]
+        header, alignment = data[at], 1
         size, at = _read_number(data, at + 1)
         if header & _IS_ALIGNED:
             alignment, at = _read_number(data, at)
             at += -at % alignment
         if header & ~_IS_ALIGNED == wanted:
-            return data[at : at + size]
+            return at, size, alignment
         at += size
-    return b""
+    return 0, 0, 1
 
 
 def _read_number(data: bytes, at: int) -> tuple[int, int]:

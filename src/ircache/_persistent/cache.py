@@ -5,7 +5,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from .._core.arguments import Args, Kwargs
 from .._core.frames import warn
@@ -21,12 +21,30 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# It takes the work that a hit saves, runs that, and returns its result.
-Run: TypeAlias = Callable[[Callable[[], Any]], Any]
 
 # An error from `key=` may quote an argument, and so differ in each call.
 _MOST_WARNINGS = 10
-_WARNED_OF = (BypassReason.UNKEYABLE, BypassReason.UNVERIFIABLE)
+_WARNED_OF = (BypassReason.UNKEYABLE, BypassReason.UNVERIFIABLE, BypassReason.UNSTORABLE)
+
+
+class Run:
+    """Runs and times the work that a hit saves."""
+
+    def __init__(self, metrics: Metrics) -> None:
+        self.seconds = 0.0
+        self._metrics = metrics
+
+    def __call__(self, body: Callable[[], T]) -> T:
+        start = perf_counter()
+        try:
+            return body()
+        finally:
+            self.seconds = perf_counter() - start
+            self._metrics.count_seconds(self.seconds, 0.0)
+
+    def may_have_written(self) -> bool:
+        """Whether the work may have left files so far."""
+        return True
 
 
 class Step(NamedTuple, Generic[T]):
@@ -45,22 +63,6 @@ class Step(NamedTuple, Generic[T]):
     copied: Callable[[], Iterable[object]] = tuple
     # It shows the text of a diagnostic on a hit. Without it, work that emits one is not stored.
     show_diagnostic: Callable[[str], None] | None = None
-
-
-class Stopwatch:
-    """Times the work that a hit saves."""
-
-    def __init__(self, metrics: Metrics) -> None:
-        self.seconds = 0.0
-        self._metrics = metrics
-
-    def run(self, body: Callable[[], T]) -> T:
-        start = perf_counter()
-        try:
-            return body()
-        finally:
-            self.seconds = perf_counter() - start
-            self._metrics.count_seconds(self.seconds, 0.0)
 
 
 class PersistentCache(BaseCache):
@@ -96,7 +98,7 @@ class PersistentCache(BaseCache):
     def skip(self, step: Step[T], bypass: Bypass) -> T:
         """Run a step without the store, and count the reason."""
         self.count_bypass(bypass)
-        return step.make(Stopwatch(self.metrics).run)[0]
+        return step.make(Run(self.metrics))[0]
 
     def explain(self, args: Args, kwargs: Kwargs) -> Explanation:
         from .fetch import Fetch

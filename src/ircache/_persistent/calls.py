@@ -2,18 +2,27 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from .._core.arguments import Args, Kwargs, Parameters
+from .._core.classes import shape_of
+from .._core.frames import warn
 from .._core.records import Bypass, BypassReason
+from .._ir.binding import Handle
+from .._ir.fingerprint import exact_digest
 from .cache import PersistentCache, Run, Step
-from .handles import PrivateCopies, context_for
+from .handles import PrivateCopies, context_for, modules_in
 from .key.parts import Part, result_of
-from .results import decode, encode
-from .storage.entry import TooLarge
+from .records import Classes, Unstorable
+from .results import Surroundings, decode, encode
+from .storage.entry import Damaged, TooLarge
+
+T = TypeVar("T")
 
 
 class Call:
+    """One call, and the parts of the `Step` that it is."""
+
     def __init__(
         self, cache: PersistentCache, parameters: Parameters, args: Args, kwargs: Kwargs
     ) -> None:
@@ -53,23 +62,66 @@ class Call:
     def _make(self, run: Run) -> tuple[Any, list[bytes] | Bypass]:
         with self._cache.timing("write_seconds"):
             copies = PrivateCopies(self._arguments, self._with_records())
+            shared = {id(module): (module, _state_of(module)) for module in copies.uncopied}
         self._copied += copies.originals
+        body = copies.bind(self._cache.function, self._args, self._kwargs)
         try:
-            result = run(copies.bind(self._cache.function, self._args, self._kwargs))
+            result = run(lambda: self._checked(body(), copies, run))
         finally:
             copies.pass_changes_back()
         with self._cache.timing("write_seconds"):
+            if any(_state_of(module) != state for module, state in shared.values()):
+                return result, Bypass(
+                    BypassReason.MUTABLE_ARGUMENT, "the body changed a Module that an object holds"
+                )
             try:
-                payload = encode(result)
+                payload = encode(result, around := self._surroundings())
+                # The round trip makes a miss return just what a hit would.
+                return decode(payload, around), payload
             except TooLarge as error:
-                return result, Bypass(BypassReason.TOO_LARGE, str(error))
-            # The round trip makes a miss return just what a hit would.
-            return self._load(payload), payload
+                bypass = Bypass(BypassReason.TOO_LARGE, str(error))
+            except Unstorable as error:
+                bypass = Bypass(BypassReason.UNSTORABLE, str(error))
+            except (Damaged, ValueError) as error:
+                bypass = Bypass(
+                    BypassReason.UNSTORABLE, f"the result could not be read back: {error}"
+                )
+        copies.keep_alive()  # The result may point into them.
+        return result, bypass
+
+    def _checked(self, result: T, copies: PrivateCopies, run: Run) -> T:
+        """Object to a body whose only effect was on a copy, which its caller will never see."""
+        if result is None and any(_state_of(a) != _state_of(b) for a, b in copies.pairs()):
+            text = (
+                f"{self._cache.metrics.name} changed its private copy of a Module and returned "
+                f"None, so the caller's Module is as it was. Have it return the module."
+            )
+            if not run.may_have_written():
+                raise TypeError(text)
+            warn(text)
+        return result
 
     def _load(self, payload: Sequence[bytes | memoryview]) -> Any:
-        return decode(payload, lambda binding: context_for(binding, self._arguments))
+        return decode(payload, self._surroundings())
+
+    def _surroundings(self) -> Surroundings:
+        def keyed_modules() -> list[Handle]:
+            """Only a Module that is in the key is known to be the same in another call."""
+            return [module for part in self._parts() for module in modules_in(part.value, shape_of)]
+
+        context_of = functools.cache(functools.partial(context_for, arguments=self._arguments))
+        return Surroundings(
+            context_of, keyed_modules, Classes(self._cache.function, self._arguments)
+        )
 
     def _with_records(self) -> Sequence[object]:
         """The arguments whose dataclasses may be copied: neither `self` nor those that are ignored."""
         args, kwargs = self._parameters.keyed(self._args, self._kwargs)
         return (*args[self._parameters.name_at(0) == "self" :], *kwargs.values())
+
+
+def _state_of(module: Handle) -> str | None:
+    try:
+        return exact_digest(module, locations=True)
+    except ValueError:  # It does not verify.
+        return None

@@ -36,9 +36,9 @@ def persistent_cache_ir(**options: Unpack[PersistentKeywords]) -> Decorator: ...
 def persistent_cache_ir(function: Any = None, /, **options: Unpack[PersistentKeywords]) -> Any:
     """Keep a function's results on disk, and optionally on a server, for later processes.
 
-    The key covers the arguments, the function's code, what that code names, and the installed
-    packages that it reaches. The body gets a private copy of each `Module` in its arguments.
-    It may return bytes, str, numbers, bools, `None` and `Module`s, in tuples, lists and dicts.
+    An entry is served only if the arguments, and all that the body read when it ran, are the same:
+    code, globals, settings, variables, files, programs and packages. The body gets a private copy
+    of each `Module` in its arguments. It may return plain data, records, arrays and `Module`s.
 
     Args:
         function: The function, when the decorator is used bare.
@@ -46,12 +46,14 @@ def persistent_cache_ir(function: Any = None, /, **options: Unpack[PersistentKey
         remote: The URL of a Valkey or Redis server. By default it is `IRCACHE_REMOTE`, if set.
         locations: Whether the locations in IR are in the key.
         host: Whether the CPU's features are in the key.
-        ignore: The names of parameters and globals to leave out of the key.
+        ignore: What is not to count: the names of parameters and globals, "$NAME" for an
+            environment variable, and a `Path` for a file or folder.
         on_evict: Called with an `EvictionEvent` for each entry that this process removes.
         key, depends_on, name: As for `lru_cache_ir`.
 
     Raises:
-        TypeError: An option has the wrong type. A call raises it for a result of another type.
+        TypeError: An option has the wrong type. A call raises it if the body changes a Module, and
+            neither returns anything nor writes a file.
         ValueError: An option has a bad value. A call raises it for a bad environment variable.
         ImportError: A server is named, but `ircache[redis]` is not installed.
 

@@ -11,11 +11,11 @@ from .._core.events import listeners, publish_call
 from .._core.frames import caller, warn
 from .._core.records import Bypass, BypassReason, CallEvent, Explanation
 from .._core.switches import is_checking
-from .cache import PersistentCache, Step, Stopwatch
+from .cache import PersistentCache, Run, Step
 from .churn import PROCESSES, is_value, note_first_call
 from .entries import describe_name
 from .key.definitions import innermost
-from .key.keys import SHARING, Key, surroundings
+from .key.keys import SHARING, Key, differences, surroundings
 from .key.origins import Origins
 from .key.parts import InvalidArgument, Part, Unkeyable, result_of
 from .key.values import Encoder
@@ -151,14 +151,14 @@ class Fetch(Generic[T]):
 
     def _make(self, lookup: Lookup) -> tuple[T, Bypass | None]:
         """Run the step and store its bytes. Return its result, and any reason for not storing."""
-        from .reads.recording import Recording
+        from .reads.recording import RecordedRun, Recording
 
         cache, step = self._cache, self._step
         first = Observer(self._key, self._key.encoder, self._memo)
         recording = Recording(first, self._options, step.arguments, self._outer)
-        stopwatch = Stopwatch(cache.metrics)
+        run = RecordedRun(cache.metrics, recording)
         with _inside(self._name):
-            result, payload = step.make(lambda body: recording.run(lambda: stopwatch.run(body)))
+            result, payload = step.make(run)
         if isinstance(payload, Bypass):
             return result, payload
         with cache.timing("key_seconds"):
@@ -175,8 +175,8 @@ class Fetch(Generic[T]):
             cache.metrics.name,
             caller(),
             time.time(),
-            stopwatch.seconds,
-            self._key.digests,
+            run.seconds,
+            self._key.digests | self._key.without_locations(self._parts()),
             reads.dumps(),
         )
         try:
@@ -198,7 +198,7 @@ class Fetch(Generic[T]):
         return Observer(key, encoder, self._memo)
 
     def _check(self, found: Found) -> None:
-        fresh, payload = self._step.make(Stopwatch(self._cache.metrics).run)
+        fresh, payload = self._step.make(Run(self._cache.metrics))
         # Parsing can rename a module's resources, so equal bytes must settle it first.
         if not isinstance(payload, Bypass) and b"".join(payload) == found.payload:
             return
@@ -214,15 +214,11 @@ class Fetch(Generic[T]):
         if self._failures:
             fewest = min(self._failures, key=len)
             labels = list(dict.fromkeys(map(describe, fewest)))
-        elif (differing := nearest(self._key.digests, self._cache.stored.recent_keys())) is None:
-            return None
         else:
-            labels = [
-                label
-                + (" (which it lacks)" if not theirs else "" if ours else " (which only it has)")
-                for label, ours, theirs in differing
-                if label != SHARING or len(differing) == 1
-            ]
+            digests = self._key.digests | self._key.without_locations(self._parts())
+            if (differing := nearest(digests, self._cache.stored.recent_keys())) is None:
+                return None
+            labels = differences(digests, differing)
         if not labels:
             return "the nearest entry has the same parts, but its key was made by another recipe"
         if len(labels) > _MOST_NAMED:

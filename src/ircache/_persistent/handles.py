@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from .._core.contents import (
     restore,
     state_of,
 )
-from .._core.traversal import Budget, OverBudget, Substitution, walk
+from .._core.traversal import OBJECT_DEPTH, Budget, OverBudget, Substitution, walk
 from .._ir.binding import Handle, Role, binding_named, classify, is_module
 from .._ir.serialize import private_copy
 from .key.values import MAX_OBJECTS
@@ -36,11 +37,11 @@ def is_copied(argument: object) -> bool:
     return known is not None and (known.role is Role.OPERATION or is_module(argument))
 
 
-def _modules_in(argument: object, shapes: Callable[[type], Shape]) -> list[Handle]:
-    """The Modules in an argument's containers."""
+def modules_in(argument: object, shapes: Callable[[type], Shape], depth: int = 0) -> list[Handle]:
+    """The Modules in an argument's containers, and in objects to this depth."""
     found = []
     with contextlib.suppress(OverBudget):
-        for obj, shape, _ in walk(argument, shapes, 0, budget=_KeyBudget()):
+        for obj, shape, _ in walk(argument, shapes, depth, budget=_KeyBudget()):
             if not shape.is_container and is_module(obj):
                 found.append(obj)
     return found
@@ -53,14 +54,23 @@ class PrivateCopies:
 
     Args:
         in_records: The arguments in which a dataclass is copied too, where a copy can stand for it.
+
+    Attributes:
+        originals: The Modules and operations that have been copied.
+        uncopied: The Modules that the body can still reach, through other objects.
     """
 
     def __init__(self, arguments: Sequence[object], in_records: Sequence[object]) -> None:
         self._with_records = [each for each in in_records if _can_copy_records(each)]
         found = [each for each in arguments if is_copied(each)]
+        self.uncopied: list[Handle] = []
         for argument in arguments:
             has_records = any(argument is each for each in self._with_records)
-            found += _modules_in(argument, shape_of if has_records else _without_records)
+            found += (copied := modules_in(argument, shape_of if has_records else _without_records))
+            reached = modules_in(argument, shape_of, OBJECT_DEPTH)
+            self.uncopied += (
+                each for each in reached if not any(each is other for other in copied)
+            )
         self.originals = list({id(each): each for each in found}.values())
         self._copies = Substitution({id(each): private_copy(each) for each in self.originals})
 
@@ -74,6 +84,15 @@ class PrivateCopies:
         if self.originals:
             args, kwargs = tuple(map(copy, args)), {name: copy(v) for name, v in kwargs.items()}
         return functools.partial(function, *args, **kwargs)
+
+    def pairs(self) -> list[tuple[Handle, Handle]]:
+        """Each Module, with its copy."""
+        return [(each, self._copies.new[id(each)]) for each in self.originals if is_module(each)]
+
+    def keep_alive(self) -> None:
+        """Keep each copy for as long as its original, since a Value does not keep its Module."""
+        for original, copy in self.pairs():
+            weakref.finalize(original, [copy].clear)
 
     def pass_changes_back(self) -> None:
         """If the body has changed a container, give the caller's own all that its copy now holds.
@@ -101,7 +120,7 @@ _without_records = ClassTable(
 
 def _can_copy_records(argument: object) -> bool:
     """Whether the body would find nothing in a copy that still leads to the caller's IR."""
-    if not _modules_in(argument, shape_of):
+    if not modules_in(argument, shape_of):
         return False
     records: set[int] = set()
     try:
@@ -129,14 +148,11 @@ def _can_copy_records(argument: object) -> bool:
 
 
 def context_for(binding: str, arguments: Sequence[object]) -> Handle:
-    """The context of the call's first module, else of its first other handle, else the current."""
-    for value in (*(m for each in arguments for m in _modules_in(each, shape_of)), *arguments):
+    """The context of the call's first module or handle, or else the current one, or a new one."""
+    for value in (*(m for each in arguments for m in modules_in(each, shape_of)), *arguments):
         known = classify(type(value))
         if known and known.context_of and known.binding.ir.__name__ == binding:
             return known.context_of(value)
-    if (found := binding_named(binding)) and (context := found.Context.current) is not None:
-        return context
-    raise ValueError(
-        "persistent_cache_ir has no context to parse the resulting Module into: pass a Module of "
-        "its binding, or make the call inside `with Context():`"
-    )
+    if not (found := binding_named(binding)):
+        raise ValueError(f"{binding} is not loaded")
+    return found.Context.current or found.new_context()

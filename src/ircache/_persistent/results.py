@@ -1,50 +1,65 @@
 """Results as bytes. Each value is a tag byte, and then what its type needs.
 
-Nothing here can name a class or run code, which is why `pickle` and `marshal` will not do.
+No entry can import a module or call what it likes, which is why `pickle` will not do.
 """
 
+import dataclasses
 import itertools
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from .._core.differences import Difference, Pair
 from .._ir.binding import Handle, ir_of, is_module
 from .._ir.fingerprint import fingerprint
-from .._ir.serialize import module_from_bytes, module_to_bytes
+from .._ir.resources import Link, link_resources, unlink_resources
+from .._ir.serialize import has_resources, module_from_bytes, module_to_bytes, private_copy
+from .records import Classes, Unstorable, put_together, take_apart
 from .storage.entry import MAX_ENTRY, Damaged, TooLarge
 
 _MAX_DEPTH = 100
 MAX_VALUES = 2**22
 _LINE_WIDTH = 200
 
-# Gives the context that the named binding's modules are parsed into.
-ContextOf: TypeAlias = Callable[[str], Handle]
 
+@dataclasses.dataclass
+class Surroundings:
+    """What the results of one call are written and read with."""
+
+    # It gives the context that the named binding's modules are parsed into.
+    context_of: Callable[[str], Handle]
+    # It gives the Modules among the arguments. A result refers to their resources.
+    modules: Callable[[], Sequence[Handle]] = tuple
+    classes: Classes = dataclasses.field(default_factory=lambda: Classes(None, ()))
+    # This has each Module that has been written, by the `id` of its bytes.
+    made: dict[int, Handle] = dataclasses.field(default_factory=dict)
+
+
+_COLLECTIONS = {id(tuple): b"t", id(list): b"l", id(set): b"e", id(frozenset): b"z"}
 _LENGTH = struct.Struct("<I")
 _FLOAT = struct.Struct("<d")
 _COMPLEX = struct.Struct("<dd")
 
 
-def encode(result: object) -> list[bytes]:
+def encode(result: object, around: Surroundings) -> list[bytes]:
     """Return the payload in pieces, so that large bytes are not copied.
 
     Raises:
-        TypeError: The result holds a type that cannot be stored.
+        Unstorable: The result holds a type that cannot be stored.
         TooLarge: It is over a limit.
     """
-    writer = _Writer()
+    writer = _Writer(around)
     writer.write(result, 0)
     return writer.pieces
 
 
-def decode(payload: Sequence[bytes | memoryview], context_of: ContextOf) -> Any:
+def decode(payload: Sequence[bytes | memoryview], around: Surroundings) -> Any:
     """Return the result of a payload, which is whole or in the pieces that `encode` gave.
 
     Raises:
         Damaged: The bytes are no result. A module may also raise what its parser does.
     """
-    reader = _Reader(payload, context_of)
+    reader = _Reader(payload, around)
     result = reader.read(0)
     if reader.left:
         raise Damaged("has bytes after its result")
@@ -66,7 +81,8 @@ def compare_modules(path: str, stored: Any, fresh: Any) -> Iterable[Pair] | None
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, around: Surroundings) -> None:
+        self._around = around
         self.pieces: list[bytes] = []
         self._size = 0
         self._values = 0
@@ -92,8 +108,10 @@ class _Writer:
             self._sized(b"b", value)
         elif cls is str:
             self._sized(b"s", value.encode(errors="surrogatepass"))
-        elif cls is tuple or cls is list:
-            self.pieces.append((b"t" if cls is tuple else b"l") + _LENGTH.pack(len(value)))
+        elif cls is bytearray:
+            self._sized(b"B", bytes(value))
+        elif tag := _COLLECTIONS.get(id(cls)):
+            self.pieces.append(tag + _LENGTH.pack(len(value)))
             for item in value:
                 self.write(item, depth + 1)
         elif cls is dict:
@@ -102,14 +120,26 @@ class _Writer:
                 self.write(key, depth + 1)
                 self.write(item, depth + 1)
         elif is_module(value):
-            self._sized(b"M", ir_of(value).__name__.encode())
-            self._sized(b"", module_to_bytes(value))
+            self._module(value, depth)
         else:
-            name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
-            raise TypeError(
-                f"persistent_cache_ir cannot store a result of type {name}. Return bytes, str, "
-                f"int, float, complex, bool, None or a Module, alone or in tuples, lists and dicts"
-            )
+            self.pieces.append(b"o")
+            self.write(take_apart(value, self._around.classes), depth + 1)
+
+    def _module(self, module: Handle, depth: int) -> None:
+        links: list[Link] = []
+        try:
+            data = module_to_bytes(module)
+            if has_resources(data):
+                bare, links = unlink_resources(module, self._around.modules())
+                data = module_to_bytes(bare) if links else data
+        except ValueError as error:
+            raise Unstorable(f"the result holds a Module that cannot be stored: {error}") from None
+        self.pieces.append(b"R" if links else b"M")
+        if links:
+            self.write(links, depth + 1)
+        self._sized(b"", ir_of(module).__name__.encode())
+        self._sized(b"", data)
+        self._around.made[id(data)] = module
 
     def _sized(self, tag: bytes, data: bytes) -> None:
         self._size += len(data)
@@ -121,11 +151,11 @@ class _Writer:
 class _Reader:
     """It allocates only for bytes that it has read, so a false length costs no memory."""
 
-    def __init__(self, payload: Sequence[bytes | memoryview], context_of: ContextOf) -> None:
+    def __init__(self, payload: Sequence[bytes | memoryview], around: Surroundings) -> None:
         self.left = sum(map(len, payload))
         self._pieces = iter(payload)
         self._piece: bytes | memoryview = b""
-        self._context_of = context_of
+        self._around = around
         self._values = 0
 
     def read(self, depth: int) -> Any:
@@ -153,16 +183,34 @@ class _Reader:
                 return tuple(self._items(self._length(), depth))
             case b"l":
                 return self._items(self._length(), depth)
-            case b"d":
-                items = self._items(2 * self._length(), depth)
+            case b"B":
+                return bytearray(self._sized())
+            case b"d" | b"e" | b"z" as tag:
+                items = self._items((2 if tag == b"d" else 1) * self._length(), depth)
                 try:
-                    return dict(zip(items[::2], items[1::2], strict=True))
+                    if tag == b"d":
+                        return dict(zip(items[::2], items[1::2], strict=True))
+                    return set(items) if tag == b"e" else frozenset(items)
                 except TypeError:
                     raise Damaged("has an unhashable key") from None
+            case b"o":
+                return put_together(self.read(depth + 1), self._around.classes)
             case b"M":
-                context = self._context_of(self._text())
-                return module_from_bytes(bytes(self._sized()), context)
+                return self._module([])
+            case b"R":
+                return self._module(self.read(depth + 1))
         raise Damaged("has a value of an unknown type")
+
+    def _module(self, links: Any) -> Handle:
+        context, data = self._around.context_of(self._text()), self._sized()
+        original = self._around.made.get(id(data))
+        # Parsing would give the context each of the module's resources a second time.
+        if original and original.context is context and (links or has_resources(bytes(data))):
+            return private_copy(original)
+        module = module_from_bytes(bytes(data), context)
+        if links:
+            link_resources(module, self._around.modules(), links)
+        return module
 
     def _items(self, count: int, depth: int) -> list[Any]:
         self._require(count)

@@ -26,9 +26,10 @@ _REMEDIES: dict[str, str] = {
     BypassReason.TOO_LARGE: "Return less, or give the policy a larger maxsize.",
 }
 _PERSISTENT_REMEDIES = _REMEDIES | {
-    # The details of these two already say what to do.
+    # The details of these three already say what to do.
     BypassReason.UNKEYABLE: "",
     BypassReason.UNVERIFIABLE: "",
+    BypassReason.UNSTORABLE: "",
     BypassReason.DISABLED: "IRCACHE_DISABLE, ircache.disabled() and CuTe DSL's dumps do that.",
     BypassReason.TOO_LARGE: "Return a smaller result, or raise that limit if it is a setting.",
 }

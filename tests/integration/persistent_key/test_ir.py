@@ -1,7 +1,7 @@
 """IR in a key counts by its fingerprint and its locations, and brings in its binding."""
 
 import pytest
-from support import building, constant, counts, i32, ir, new_context, script, records
+from support import building, constant, counts, i32, ir, new_context, records, script
 
 from ircache import persistent_cache_ir
 from ircache._persistent.reads.manifest import loads

@@ -32,6 +32,14 @@ _BOOKKEEPING = {
     *("__pydantic_validator__", "__pydantic_serializer__", "__pydantic_core_schema__"),
     *("__pydantic_parent_namespace__", "__pydantic_setattr_handlers__"),
 }
+# CuTe DSL puts these on a function, and changes them when it first compiles that.
+_CUTE_BOOKKEEPING = (
+    "_dsl_",
+    "_decorator_location",
+    "_decorator_frame",
+    "_original_code",
+    "_preprocessed",
+)
 _ENUM_CACHES = {"_value2member_map_", "_hashable_values_", "_unhashable_values_"}
 
 
@@ -40,6 +48,11 @@ def members(owner: type | ModuleType | FunctionType) -> dict[str, Any]:
     found = {name: value for name, value in vars(owner).copy().items() if name not in _BOOKKEEPING}
     if isinstance(owner, enum.EnumType):
         return {name: value for name, value in found.items() if name not in _ENUM_CACHES}
+    if "_dsl_cls" in found or "_dsl_object" in found:
+        dsl = found.get("_dsl_cls") or type(found["_dsl_object"])
+        found = {k: v for k, v in found.items() if not k.startswith(_CUTE_BOOKKEEPING)} | {
+            "dsl": dsl
+        }
     if isinstance(owner, FunctionType) and "__signature__" in vars(owner):
         found["__signature__"] = vars(owner)["__signature__"]
     # There is no public way to ask what `register` has made a subclass.

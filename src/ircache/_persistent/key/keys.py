@@ -1,11 +1,12 @@
 """The key of one step: a digest of each part that is known before it runs."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-from ..._ir.fingerprint import joint_digests
+from ..._ir.binding import is_module
+from ..._ir.fingerprint import fingerprint, joint_digests
 from . import host
 from .definitions import class_of_receiver, innermost
 from .parts import Opaque, Part
@@ -13,6 +14,7 @@ from .values import Encoder, Named
 
 # Raise it whenever two calls that differ could otherwise share a key with an earlier release's.
 _RECIPE = b"ircache key 2"
+_BARE = ", without locations"
 SHARING = "which objects several arguments share"
 
 
@@ -47,6 +49,28 @@ class Key:
             _RECIPE + ascii(sorted(self.digests.items())).encode()
         ).hexdigest()
 
+    def without_locations(self, parts: Iterable[Part]) -> dict[str, str]:
+        """A second digest of each Module among the parts, which only explains a miss."""
+        modules = (part for part in parts if self.encoder.locations and is_module(part.value))
+        return {label + _BARE: fingerprint(module) for label, module, _ in modules}
+
+
+def differences(
+    digests: Mapping[str, str], differing: Sequence[tuple[str, object, object]]
+) -> list[str]:
+    """Say how each part differs from an entry's. `differing` has its label and both digests."""
+    changed = {label for label, _, _ in differing}
+    texts = []
+    for label, ours, theirs in differing:
+        if label.endswith(_BARE) or (label == SHARING and len(differing) > 1):
+            continue
+        if not (ours and theirs):
+            label += " (which it lacks)" if ours else " (which only it has)"
+        elif label + _BARE in digests.keys() - changed:
+            label += " (only in its locations, which locations=False leaves out)"
+        texts.append(label)
+    return texts
+
 
 def surroundings(function: Any, arguments: Sequence[object], with_cpu: bool) -> list[Part]:
     """The parts that every key of `function` has besides its step's own."""
@@ -55,10 +79,10 @@ def surroundings(function: Any, arguments: Sequence[object], with_cpu: bool) -> 
     if with_cpu:
         parts.append(Part("cpu", host.cpu()))
     name = getattr(body, "__name__", type(body).__name__)
-    parts.append(Part(f"function {name}", function, name))
+    parts.append(Part(f"function {name}", function))
     # A method calls its class's other methods, even if `self` is left out of the key.
     if arguments and (cls := class_of_receiver(body, arguments[0])):
-        parts.append(Part("the class of self", cls, cls.__name__))
+        parts.append(Part("the class of self", cls))
     return parts
 
 

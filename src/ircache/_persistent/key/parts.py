@@ -18,21 +18,26 @@ class Opaque(Exception):
     Attributes:
         culprit: The object whose state cannot be read.
         path: The attributes and items that lead to it.
+        is_in_data: Whether no code, model or IR is on that path. Those must never be ignored.
     """
 
     culprit: object = None
     path = ""
+    is_in_data = False
 
-    def explained(self, label: str, name: str | None) -> Unkeyable:
-        """The error for the part with this label, whose own path is `name`."""
-        subject = label if name is None or self.path == name else f"{label}: {self.path}"
-        cls = type(self.culprit)
-        if self.culprit is None or cls.__module__ == "builtins":
-            return Unkeyable(
-                f"{subject} {self}. Say what identifies it with register_key() or key=."
-            )
-        line = f"ircache.register_key({cls.__module__}.{cls.__qualname__}, lambda x: ...)"
-        return Unkeyable(f"{subject} {self}. Say what identifies it with `{line}`, or with key=.")
+    def explained(self, label: str, name: str) -> Unkeyable:
+        """The error for the part with this label, which `ignore=` would call `name`."""
+        subject = label if self.path in ("", name) else f"{self.path}, in {label},"
+        from .definitions import own_name
+
+        cls, remedy = type(self.culprit), "register_key()"
+        if self.culprit is not None and own_name(cls) and cls.__module__ != "builtins":
+            module = "" if cls.__module__ == "__main__" else f"{cls.__module__}."
+            remedy = f"`ircache.register_key({module}{cls.__qualname__}, lambda x: ...)`"
+        text = f"{subject} {self}. Say what identifies it with {remedy}"
+        if self.is_in_data and name:
+            text += f", or give ignore=[{name!r}] if the result cannot depend on it"
+        return Unkeyable(f"{text}.")
 
 
 class Part(NamedTuple):

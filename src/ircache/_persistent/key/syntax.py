@@ -15,6 +15,8 @@ import weakref
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
+from .bytecode import nested
+
 
 class Syntax(NamedTuple):
     """A function's body, without its comments, layout or line numbers."""
@@ -27,9 +29,24 @@ _known: weakref.WeakKeyDictionary[CodeType, tuple[list[str], Syntax | None]]
 _known = weakref.WeakKeyDictionary()
 
 
+def code_of(function: FunctionType) -> CodeType:
+    """A function's own code, even if CuTe DSL has put a rewritten one in its place."""
+    code: CodeType = vars(function).get("_original_code", function.__code__)
+    if code is function.__code__ and vars(function).get("_preprocessed") is True:
+        source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+        alike = (c for c in _compiled(source, code.co_filename) if c.co_name == code.co_name)
+        return min(alike, key=lambda c: abs(c.co_firstlineno - code.co_firstlineno), default=code)
+    return code
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(source: str, path: str) -> list[CodeType]:
+    return list(nested(compile(source, path, "exec", dont_inherit=True)))
+
+
 def syntax_of(function: FunctionType) -> Syntax | None:
     """What `inspect.getsource` would find now. None for a lambda, or if there is no source."""
-    code = function.__code__
+    code = code_of(function)
     if not code.co_name.isidentifier():
         return None
     linecache.checkcache(code.co_filename)

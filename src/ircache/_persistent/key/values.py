@@ -47,7 +47,7 @@ from .definitions import (
 from .libraries import INERT, Parts, an_object, library_parts, reduced
 from .origins import Origins, module_name, namespace_of
 from .parts import InvalidArgument, Opaque
-from .syntax import syntax_of
+from .syntax import code_of, syntax_of
 
 MAX_OBJECTS = 1_000_000
 _MAX_DEPTH = 100
@@ -131,7 +131,7 @@ class Encoder:
         self.unfilled: dict[int, frozenset[str]] = {}
         # This makes the text that stands for a str, such as a path without the checkout's folder.
         self.respell: Callable[[str], str] | None = None
-        self._ignore, self._locations, self._arguments = ignore, locations, arguments
+        self._ignore, self.locations, self._arguments = ignore, locations, arguments
         self._budget = MAX_OBJECTS
         # Objects are held, so that no other takes their `id`.
         self._nodes: dict[int, tuple[object, _Node]] = {}
@@ -139,7 +139,7 @@ class Encoder:
 
     def later(self, unchanged: Iterable[object] = ()) -> "Encoder":
         """An encoder for a later moment, to which a `cached_property` that has filled is no change."""
-        later = Encoder(self.origins, self._ignore, self._locations, self._arguments)
+        later = Encoder(self.origins, self._ignore, self.locations, self._arguments)
         later.unfilled = self.unfilled
         later._nodes = {
             id(obj): self._nodes[id(obj)] for obj in unchanged if id(obj) in self._nodes
@@ -154,7 +154,9 @@ class Encoder:
             try:
                 node = self._node(obj)
             except Opaque as problem:
-                problem.path = path + _path(queue, holders, at, problem.culprit)
+                way = _way_to(problem.culprit, queue, holders, at)
+                problem.path = path + _spell_path(way)
+                problem.is_in_data = not any(callable(each) or classify(type(each)) for each in way)
                 raise
             for linked in node.linked:
                 if numbers.setdefault(id(linked), len(queue)) == len(queue):
@@ -315,7 +317,7 @@ class Encoder:
         )
 
     def _function(self, function: FunctionType) -> Parts:
-        code, origin = function.__code__, self.origins.of_definition(function)
+        code, origin = code_of(function), self.origins.of_definition(function)
         members, closure = definitions.members(function), definitions.closure(function)
         if origin.is_library:
             module = str(function.__globals__.get("__name__"))
@@ -356,9 +358,9 @@ class Encoder:
         if handle.role is Role.CONTEXT:
             return ir, context_settings(obj)
         if handle.role is Role.LOCATION:
-            return ir, obj.attr if self._locations else None
+            return ir, obj.attr if self.locations else None
         try:
-            digest = exact_digest(obj, locations=self._locations)
+            digest = exact_digest(obj, locations=self.locations)
         except ValueError as error:
             if is_argument and handle.role is not Role.UNIQUED and problem_with(obj):
                 raise InvalidArgument(str(error)) from None
@@ -388,24 +390,28 @@ def _library_constant(obj: Any, is_native: bool) -> Parts | None:
 
 def _globals_in(function: FunctionType) -> dict[str, Any]:
     namespace = function.__globals__
-    names = (chain[0] for chain in names_of(function.__code__).globals)
+    names = (chain[0] for chain in names_of(code_of(function)).globals)
     return {name: namespace[name] for name in names if name in namespace}
 
 
-def _path(queue: list[Any], holders: list[int], at: int, culprit: object) -> str:
-    """The attributes and items that lead to `queue[at]`, and on to `culprit`."""
-    objects: list[Any] = [culprit]
+def _way_to(culprit: object, queue: list[Any], holders: list[int], at: int) -> list[Any]:
+    """The objects from the value that is being digested to `queue[at]`, and then `culprit`."""
+    way = [culprit]
     while at:
-        objects.append(queue[at])
+        way.append(queue[at])
         at = holders[at]
-    objects.append(queue[0][0])
+    return [queue[0][0], *reversed(way)]
+
+
+def _spell_path(way: list[Any]) -> str:
+    """The attributes and items that lead along `way`, as they would be written."""
     path = ""
-    for inner, outer in itertools.pairwise(objects):
-        steps = {id(v): f".{k}" for k, v in state_of(outer).items()} if inner is not outer else {}
-        if inner is not outer and issubclass(type(outer), dict):
-            steps |= {id(v): f"[{show(k)}]" for k, v in dict.items(outer)}
-        elif inner is not outer:
-            steps |= {id(item): f"[{index}]" for index, item in enumerate(items_of(outer))}
-        path = steps.get(id(inner), "") + path
+    for outer, inner in itertools.pairwise(way):
+        items: Any = (
+            dict.items(outer) if issubclass(type(outer), dict) else enumerate(items_of(outer))
+        )
+        steps = {id(value): f"[{show(key)}]" for key, value in items}
+        steps |= {id(value): f".{name}" for name, value in state_of(outer).items()}
+        path += "" if inner is outer else steps.get(id(inner), "")
     # PyTorch keeps a module's parameters and children in these, but shows them as attributes.
     return re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", path)

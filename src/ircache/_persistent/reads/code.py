@@ -14,7 +14,7 @@ from ..key.bytecode import Chain, Import, Names, names_of, nested
 from ..key.definitions import MISSING, annotations, plain_attribute, quoted_code
 from ..key.origins import OURS, STANDARD, USER, Origin, module_name, namespace_of
 from ..key.parts import Opaque
-from ..key.syntax import syntax_of
+from ..key.syntax import code_of, syntax_of
 from ..key.values import Named, is_atom
 from . import history
 from .manifest import Read
@@ -86,12 +86,9 @@ class CodeLog:
         else:
             self._users_code.append((code, namespace))
         is_top_level = code.co_name == "<module>"
-        if (
-            is_top_level
-            and code.co_filename != namespace.get("__file__")
-            and not os.path.isfile(code.co_filename)
-        ):
-            self._account_for(code)  # It comes from text that the body has made or read.
+        files = (each.get("__file__") for each in self._users_modules.values())
+        if is_top_level and (code.co_filename in files or not os.path.isfile(code.co_filename)):
+            self._account_for(code)  # The body has made it from text, or from source that counts.
         if not (is_top_level and origin.is_library and module_name(namespace)):
             self._is_importing = is_importing
             self._follow(code, namespace, origin)
@@ -200,8 +197,8 @@ class CodeLog:
 
     def _follow_function(self, function: FunctionType) -> None:
         """Follow a function that may never run. A DSL may compile its source and its annotations."""
-        self._follow(function.__code__, function.__globals__, USER)
-        syntax, code = syntax_of(function), function.__code__
+        syntax, code = syntax_of(function), code_of(function)
+        self._follow(code, function.__globals__, USER)
         texts = (*annotations(function).values(), *(syntax.local_annotations if syntax else ()))
         for annotation in quoted_code(texts):
             for chain in names_of(annotation).globals:

@@ -116,8 +116,13 @@ class FileLog:
             self._named[path] = anchor
             if os.path.isfile(path):
                 self.read("content", os.path.join(folder, text), None)
-            elif is_argument and os.path.isdir(path):
-                self._folders[path] = _stamps_in(path)
+            elif os.path.isdir(path):
+                # Others may write in a folder such as /tmp, or the working folder, at any time.
+                is_inside = path != self._start and is_below(path, self._start)
+                if is_inside or (is_argument and path != self._start):
+                    self._folders[path] = _stamps_in(path)
+                else:
+                    del self._named[path]
 
     def carry(self, package: str) -> None:
         """Count what a package has read in earlier recordings, as it was then."""
@@ -130,7 +135,7 @@ class FileLog:
         Raises:
             Changed: An input has changed since it was read.
         """
-        outputs = self._outputs(results)
+        outputs = self.outputs(results)
         found: dict[Read, str] = {}
         for (aspect, path), (digest, anchor, reader) in self._seen.items():
             writer = self._written.get(path)
@@ -167,7 +172,7 @@ class FileLog:
             found["output", self._place(path, anchor)] = self._digest("content", path)
         return found
 
-    def _outputs(self, results: Iterable[Any]) -> dict[str, str]:
+    def outputs(self, results: Iterable[Any]) -> dict[str, str]:
         """The files that are left, and that the user's code wrote or that are named."""
         named = dict(self._named)
         for result in results:
@@ -202,7 +207,7 @@ class FileLog:
         if seen := self._seen.get(("content", path)):
             return self._is_own(path) or self._digest("content", path) != seen.digest
         if os.path.isdir(path):
-            return self._is_own(path) or (path in self._arguments and path not in self._folders)
+            return self._is_own(path) or path in self._named
         # The kernel's clock for files is a few milliseconds behind.
         return path in self._named or os.stat(path).st_ctime_ns > self._started_ns - 20_000_000
 

@@ -1,7 +1,9 @@
 """Recording one run of a body, and making its manifest."""
 
 import contextlib
+import functools
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,17 +13,19 @@ from typing import Any, TypeVar
 from ..._core.arguments import Args, Kwargs
 from ..._core.classes import shape_of
 from ..._core.contents import contents
+from ..._core.metrics import Metrics
 from ..._core.records import Bypass, BypassReason
 from ..._core.traversal import MAX_GROWABLE_ITEMS, OverBudget, walk
 from ..._ir.binding import Role, classify, context_being_made, discover, ir_of, is_module
 from ..._ir.scratch import values_of
+from ..cache import Run
 from ..handles import is_copied
 from ..key.bytecode import names_of
 from ..key.origins import OURS, STANDARD, USER, Origin, find_module, module_name, namespace_of
 from ..key.parts import Opaque
 from ..key.values import LRU_CACHE
 from ..options import PersistentOptions
-from . import history, hooks
+from . import history, hooks, tracing
 from .ambient import NATIVE_SETTINGS, generator_state, native_variables, shared_generators
 from .calls import CallLog, Refusal
 from .code import CodeLog
@@ -117,7 +121,8 @@ class Recording:
             with self._lock:
                 step(*args, **kwargs)
         except Opaque as problem:
-            detail = problem.explained(f"global {problem.path}", None) if problem.path else problem
+            name = re.split(r"[.[]", problem.path)[0]
+            detail = problem.explained(f"global {name}", name) if name else problem
             self.refuse(str(detail), BypassReason.UNKEYABLE)
         except (Refusal, Changed) as problem:
             self.refuse(f"{problem}.")
@@ -230,7 +235,7 @@ class Recording:
     def may_name(self, texts: Iterable[str], code: CodeType | None) -> None:
         """Note the texts of the user's code, which may name files or variables."""
         for text in texts:
-            if "." in text or os.sep in text:
+            if " " not in text or os.sep in text:
                 self.files.may_name(text)
         if code and id(code) not in self.seen and names_of(code).words & {"environ", "getenv"}:
             self._unseen_texts += texts
@@ -402,3 +407,18 @@ def _texts_in(value: object) -> Iterator[Any]:
                 yield from (
                     part for part in contents(holder) if isinstance(part, str | os.PathLike)
                 )
+
+
+class RecordedRun(Run):
+    """Runs the work under a recording."""
+
+    def __init__(self, metrics: Metrics, recording: Recording) -> None:
+        super().__init__(metrics)
+        self._recording = recording
+
+    def __call__(self, body: Callable[[], T]) -> T:
+        return self._recording.run(functools.partial(super().__call__, body))
+
+    def may_have_written(self) -> bool:
+        with tracing.suspended():
+            return bool(self._recording.problem or self._recording.files.outputs(()))

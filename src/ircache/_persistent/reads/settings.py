@@ -199,7 +199,9 @@ class Leaves:
         if cls is LRU_CACHE or is_generator(cls):
             self.reached.append(value)
         # An instance has the settings of its class too, where it has none of its own.
-        shared = self._members(cls) if depth >= _DEPTH - 1 and not issubclass(cls, enum.Enum) else {}
+        shared = (
+            self._members(cls) if depth >= _DEPTH - 1 and not issubclass(cls, enum.Enum) else {}
+        )
         return _name_of(value), shared | _held_by_object(value) if depth > 0 else {}
 
     def _users(self, value: object) -> str:

@@ -17,7 +17,7 @@ from ..._ir.fingerprint import exact_digest
 from ..._persistent.cache import PersistentCache, Run, Step
 from ..._persistent.key.parts import Part, Unkeyable
 from ..._persistent.options import PersistentOptions
-from ..._persistent.results import decode, encode
+from ..._persistent.results import Surroundings, decode, encode
 from . import _inputs
 from ._layout import COMPILER, HOOK, IR, NATIVE, is_known_compiler
 
@@ -63,10 +63,10 @@ class _Kernels(PersistentCache):
         def make(run: Run) -> tuple[Any, list[bytes] | Bypass]:
             run(lambda: _lower(*args))
             with self.timing("write_seconds"):
-                return module, encode(module)
+                return module, encode(module, Surroundings(lambda _: module.context))
 
         def load(payload: Sequence[bytes | memoryview]) -> Any:
-            return decode(payload, lambda _: module.context)
+            return decode(payload, Surroundings(lambda _: module.context))
 
         return Step(parts, make, load, (module.context,), show_diagnostic=_show_diagnostic)
 
