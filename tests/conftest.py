@@ -36,6 +36,7 @@ def pytest_configure(config):
 
 def pytest_ignore_collect(collection_path, config):
     wanted = {
+        "circt_designs": config.option.binding == "circt",
         "cute_dsl": config.option.binding == "cute",
         "jax_lowering": config.option.binding == "jax",
         "numba_names": config.option.numba,

@@ -262,8 +262,18 @@ class Thing:
     """Hashed by identity, and takes weak references."""
 
 
-
 def records(store):
     """What each entry in a persistent store says of itself."""
     disk = Disk(str(store), 0)
     return [disk.record(entry.name) for entry in disk.entries()]
+
+
+def compiles_of(example, folder, *edits):
+    """Whether an example compiles in a first process, in a second, and after each edit."""
+    source, found = (ROOT / f"examples/compile_once_{example}.py").read_text(), []
+    assert all(old in source for old, _ in edits)
+    for seed, (old, new) in enumerate([("", ""), ("", ""), *edits]):
+        (folder / "example.py").write_text(source.replace(old, new))
+        done = python(folder / "example.py", env={"PYTHONHASHSEED": str(seed)})
+        found.append("compiling" in done.stdout)
+    return found

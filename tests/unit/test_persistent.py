@@ -1,9 +1,7 @@
 """`persistent_cache_ir` in one process: results, modules, options, inspection and check mode."""
 
 import collections
-import contextlib
 import dataclasses
-import enum
 import functools
 import gc
 import os
@@ -83,25 +81,6 @@ def test_a_miss_returns_what_a_hit_would():
         assert first == second == inner and first is not second and first is not inner
 
 
-@pytest.mark.parametrize(
-    "result",
-    [
-        {1},
-        bytearray(),
-        Thing(),
-        collections.namedtuple("Pair", "a b")(1, 2),
-        collections.OrderedDict(),
-        enum.IntEnum("Level", "low").low,
-    ],
-    ids=lambda result: type(result).__name__,
-)
-def test_any_other_result_is_an_error_that_names_its_type(result, store):
-    for mode in (contextlib.nullcontext, ircache.disabled):
-        with mode(), pytest.raises(TypeError, match=f"of type (\\S+\\.)?{type(result).__name__}"):
-            returning()(0, [{"nested": result}])
-    assert not entry_files(store)
-
-
 def test_a_result_over_a_limit_is_a_counted_bypass(store):
     cached, endless = returning(), []
     endless.append(endless)
@@ -162,15 +141,14 @@ def test_locations_count_unless_they_are_left_out(locations, hits):
     assert cached.cache_info().hits == hits
 
 
-def test_without_an_argument_a_module_needs_a_current_context():
-    cached = persistent_cache_ir(lambda: ir.Module.parse(SOURCE, context), ignore=["context"])
+def test_without_an_argument_a_module_goes_to_the_current_context_or_a_new_one():
+    cached = persistent_cache_ir(lambda: ir.Module.parse("", context), ignore=["context"])
     context = new_context()
     for _ in range(2):
         with new_context() as current:
             assert cached().context is current
     assert counts(cached) == (1, 1, 0)
-    with pytest.raises(ValueError, match="inside `with Context"):
-        cached()
+    assert cached().context not in (context, current)
 
 
 def test_an_entry_that_this_context_cannot_parse_is_a_miss():

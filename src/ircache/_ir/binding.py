@@ -90,7 +90,7 @@ class Binding:
         return [obj for obj in gc.get_referrers(self.ir.Module) if type(obj) is self.ir.Module]
 
     def new_context(self) -> Handle:
-        """A context with the binding's usual dialects. The public module's class may register those."""
+        """A context with the usual dialects, which the public module's class may register."""
         package = self.ir.__name__.partition("._mlir_libs")[0]
         return getattr(sys.modules.get(f"{package}.ir"), "Context", self.ir.Context)()
 

@@ -17,7 +17,7 @@ Link: TypeAlias = tuple[int, str, int, int, str]
 
 
 def unlink_resources(module: Handle, sources: Sequence[Handle]) -> tuple[Handle, list[Link]]:
-    """A copy of `module` in which each resource of the `sources` has no data, and where those are."""
+    """A copy of `module` without the data of the `sources`' resources, and where those are."""
     known = {
         attribute: (number, index, name)
         for number, source in enumerate(sources)

@@ -79,7 +79,7 @@ def private_copy(original: Handle) -> Handle:
 
 
 def copy_use_order(original: Handle, copy: Handle) -> None:
-    """Put the uses of each Value in a clone in the order of the original's, which passes can see."""
+    """Give the uses of each Value in a clone the original's order, which passes can see."""
     # Bytecode has that order, and takes far less time than the walk below.
     if original.name == "builtin.module" and bytecode(original) == bytecode(copy):
         return

@@ -115,7 +115,7 @@ class Call:
         )
 
     def _with_records(self) -> Sequence[object]:
-        """The arguments whose dataclasses may be copied: neither `self` nor those that are ignored."""
+        """The arguments whose dataclasses may be copied: all but `self` and the ignored ones."""
         args, kwargs = self._parameters.keyed(self._args, self._kwargs)
         return (*args[self._parameters.name_at(0) == "self" :], *kwargs.values())
 

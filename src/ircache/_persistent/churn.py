@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 
 from .._core.names import as_bytes
 from .reads.manifest import Read
 from .reads.observer import Observer
+from .reads.packages import process_start
 from .storage.memo import DiskMemo
 
 PROCESSES = 4
@@ -25,14 +27,16 @@ def note_first_call(
         if saved:
             memo.save(name, b"")
         return None
-    calls = [*json.loads(saved or "[]"), values][-PROCESSES:]
-    memo.save(name, json.dumps(calls).encode())
+    by_process = json.loads(saved or "{}") | {f"{os.getpid()} {process_start():.0f}": values}
+    by_process = dict([*by_process.items()][-PROCESSES:])
+    memo.save(name, json.dumps(by_process).encode())
+    calls = by_process.values()
     distinct = (label for label in values if len({call.get(label) for call in calls}) == PROCESSES)
     return next(distinct, None)
 
 
 def is_value(read: Read, observer: Observer) -> bool:
-    """Whether a read is of data. Code and files differ in each process while someone works on them."""
+    """Whether a read is of data. Code and files differ in each process while being edited."""
     if read[0] == "global":
         return observer.namespace(read[1]) is not None and not callable(observer.value(*read[1:]))
     return read[0] in ("variable", "setting")

@@ -1,4 +1,4 @@
-"""One step's way to its result: make the key, find an entry whose manifest holds, or record and store."""
+"""Serving one step: make its key, and find an entry whose manifest holds or record a new one."""
 
 import contextlib
 import threading
@@ -264,9 +264,9 @@ class Fetch(Generic[T]):
             self._memo, self._cache.function_id, None if is_hit else values
         ):
             warn(
-                f"ircache has missed in {PROCESSES} processes in a row for {self._cache.metrics.name}, "
-                f"and {label} was different in each. If the result does not depend on it, leave it "
-                f"out with ignore=."
+                f"ircache has missed in {PROCESSES} processes in a row for "
+                f"{self._cache.metrics.name}, and {label} was different in each. If the result "
+                f"does not depend on it, leave it out with ignore=."
             )
 
 

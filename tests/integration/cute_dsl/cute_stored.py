@@ -93,9 +93,9 @@ def inputs():
     ):
         results[options] = compile(*store(), options=options)
     for value in (1, 2):
-        Path("library.ptx").write_text(LIBRARY.format(value))
+        Path("bob's library.ptx").write_text(LIBRARY.format(value))
         external = cute.ffi(name="external_value", params_types=[], return_type=Int32)
-        options = "--link-libraries library.ptx"
+        options = '--link-libraries "bob\'s library.ptx"'
         program = store(external=external) if CALLS_PTX else store()
         results[f"library {value}"] = compile(*program, options=options)
     SCALE = 3
@@ -147,6 +147,13 @@ def uses():
     with PostCompileHookContext(CuTeDSL._get_dsl().compiler_provider, mark):
         results["hook"] = compile(*store(offset=8), read=is_marked)
     return results
+
+
+def jitted_argument():
+    """The hits of a function that is given a `cute.jit` function, before and after its compile."""
+    cached, (launch, vector) = ircache.persistent_cache_ir(lambda function: 1), store()
+    cached(launch), cute.compile(launch, vector), cached(launch), cached(store(offset=1)[0])
+    return cached.cache_info()[:2]
 
 
 def hidden_input():

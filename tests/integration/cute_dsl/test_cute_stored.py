@@ -69,6 +69,10 @@ def test_check_mode_finds_an_input_that_is_not_in_the_key(tmp_path):
     assert re.search(r"cutlass.cute.compile\S+\s+gives\s+another\s+result", found["hidden_input"])
 
 
+def test_a_jitted_function_has_one_key_before_and_after_its_compile(tmp_path):
+    assert run(tmp_path, "stock", "jitted_argument") == {"jitted_argument": [1, 2]}
+
+
 def test_two_processes_with_one_server_compile_once(runs, tmp_path):
     def machine(name):
         found = run(tmp_path / name, "persistent", "one_kernel", IRCACHE_REMOTE=server.url)

@@ -64,7 +64,10 @@ FOLLOWED = {
 os.environ['<M|N>'] = ''
 @cache
 def build(): return 'N' in os.environ""",
-    "a variable in bytes": "os.environ['N'] = '<1|2>'\n@cache\ndef build(): return os.getenvb(b'N')",
+    "a variable in bytes": """
+os.environ['N'] = '<1|2>'
+@cache
+def build(): return os.getenvb(b'N')""",
     "an expanded variable": """
 os.environ['N'] = '<1|2>'
 @cache
@@ -98,7 +101,9 @@ N = os.environ['N']""",
     "a file beside the module": with_file(
         "return (HERE / 'data.txt').read_text()", "HERE = pathlib.Path(__file__).parent"
     ),
-    "a file's descriptor": with_file("return os.read(os.open('data' + SUFFIX, 0), 9)", "SUFFIX = '.txt'"),
+    "a file's descriptor": with_file(
+        "return os.read(os.open('data' + SUFFIX, 0), 9)", "SUFFIX = '.txt'"
+    ),
     "a raw file": with_file("return io.FileIO(NAME % 'txt').read()", "NAME = 'data.%s'"),
     "a file that a copy of open reads": with_file(
         "return tokenize.open(NAME % 'txt').read()", "import tokenize; NAME = 'data.%s'"
@@ -130,7 +135,8 @@ SUFFIX = '.py'
 # file: tiles.py
 N = <1|2>""",
     "a file that a thread reads": with_file(
-        "found = []; thread = threading.Thread(target=lambda: found.append(open(NAME % 'txt').read()))"
+        "found = []; thread = threading.Thread("
+        "target=lambda: found.append(open(NAME % 'txt').read()))"
         "; thread.start(); thread.join(); return found",
         "NAME = 'data.%s'",
     ),
@@ -146,15 +152,21 @@ def build(job=pickle.dumps(work)): return POOL.submit(pickle.loads(job)).result(
         "return inner()", "inner = cache(lambda: open('data.%s' % KIND).read()); KIND = 'txt'"
     ),
     "a file that a nested hit read": with_file(
-        "return inner()", "inner = cache(lambda: open('data.%s' % KIND).read()); KIND = 'txt'; inner()"
+        "return inner()",
+        "inner = cache(lambda: open('data.%s' % KIND).read()); KIND = 'txt'; inner()",
     ),
     "a variable that a nested hit read": with_library(
-        "os.environ['DSL_LEVEL'] = '<1|2>'; inner = cache(lambda: dsl.variable()); inner()", "inner()"
+        "os.environ['DSL_LEVEL'] = '<1|2>'; inner = cache(lambda: dsl.variable()); inner()",
+        "inner()",
     ),
     "a program that a library starts": with_library(
-        "os.environ['PATH'] += ':' + os.getcwd()", "dsl.run('my-opt')", "# file: my-opt\n#!/bin/sh\necho <1|2>"
+        "os.environ['PATH'] += ':' + os.getcwd()",
+        "dsl.run('my-opt')",
+        "# file: my-opt\n#!/bin/sh\necho <1|2>",
     ),
-    "a file that a program is given": with_library("", "dsl.run('cat', 'data')", "# file: data\n<1|2>"),
+    "a file that a program is given": with_library(
+        "", "dsl.run('cat', 'data')", "# file: data\n<1|2>"
+    ),
     "a program with depends_on": """
 @cache(depends_on=lambda: None)
 def build(): return subprocess.check_output('cat data', shell=True)
@@ -235,6 +247,7 @@ def build(): return level()""",
 
 # Each of these must hit even after the edit.
 UNAFFECTED = {
+    "a result that starts like a path": "@cache\ndef build(): return '// a comment', '//'",
     "another variable": """
 os.environ['RANK'] = '<0|1>'
 @cache
@@ -246,13 +259,15 @@ def build(): return bool(os.getenv('RANK'))""",
     "the standard library's variables": """
 os.environ.update(HOME=os.getcwd(), TMPDIR=os.getcwd(), PATH='/<a|b>:/bin:/usr/bin')
 @cache
-def build(): return bool(os.path.expanduser('~') and tempfile.gettempdir() and shutil.which('sh'))""",
+def build(): return all((os.path.expanduser('~'), tempfile.gettempdir(), shutil.which('sh')))""",
     "an ignored folder": """
 @cache(ignore=[pathlib.Path('state')])
 def build(): return bool(open('state/n').read())
 # file: state/n
 <1|2>""",
-    "a file that is only asked for": "@cache\ndef build(): return os.path.isfile('a')\n# file: a\n<1|2>",
+    "a file that is only asked for": with_file(
+        "return os.path.isfile('data.' + KIND)", "KIND = 'txt'"
+    ),
     "scratch files": """
 @cache
 def build():

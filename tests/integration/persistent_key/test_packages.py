@@ -169,3 +169,38 @@ def test_ircache_itself_does_not_count(site, tmp_path):
     )
     assert script(source) == "1 miss"
     assert script(source, env={"PYTHONPATH": str(copy.parent)}) == "1 hit"
+
+
+def test_a_checkout_that_shadows_an_installed_package(site, tmp_path):
+    install(site, "core", {"core.py": "N = 0"})
+    install(site, "backend", {"backend.py": "import core\ndef level(): return core.N"}, ["core"])
+    assert build(site) == "0 miss"
+    shadow = f"sys.path.insert(0, {str(tmp_path)!r}); import backend"
+    for level, outcome in [(1, "miss"), (1, "hit"), (2, "miss")]:
+        (tmp_path / "core.py").write_text(f"N = {level}")
+        assert build(site, top=shadow) == f"{level} {outcome}"
+
+
+def test_a_package_that_no_requirement_names_and_that_has_no_record(site):
+    source = "def level():\n import turbo\n return turbo.N"
+    install(site, "backend", {"backend.py": source}, ["turbo; extra == 'fast'"])
+    for level, outcome in [(1, "miss"), (1, "hit"), (2, "miss")]:
+        (site / "turbo.py").write_text(f"N = {level}")
+        assert build(site) == f"{level} {outcome}"
+
+
+def test_a_rebuilt_library_that_ctypes_loads(site, tmp_path):
+    library = tmp_path / "libcompiler.so"
+    source = f"import ctypes\nlib = ctypes.CDLL({str(library)!r})\ndef level(): return lib.level()"
+    install(site, "backend", {"backend.py": source})
+    for level, outcome in [(1, "miss"), (1, "hit"), (2, "miss")]:
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+        subprocess.run(command, input=f"int level() {{ return {level}; }}", text=True, check=True)
+        assert build(site) == f"{level} {outcome}"
+
+
+def test_a_dsl_whose_own_package_holds_its_binding(tmp_path):
+    (tmp_path / "backend/_mlir_libs").mkdir(parents=True)
+    for level, outcome in [(1, "miss"), (1, "hit"), (2, "miss")]:
+        (tmp_path / "backend/__init__.py").write_text(f"def level(): return {level}")
+        assert build(tmp_path) == f"{level} {outcome}"

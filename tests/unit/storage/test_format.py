@@ -1,17 +1,22 @@
 """The bytes of an entry: stored samples, damage, and forgeries that have a right checksum."""
 
 import contextlib
+import inspect
+import os
+import signal
 import struct
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import pytest
 from builder import entry_files, expected, fresh
 from hypothesis import example, given
 from hypothesis import strategies as st
-from support import counts, ir, new_context
+from support import counts, ir, new_context, python
 
-from ircache._persistent.results import decode, encode
+from ircache._persistent.reads.manifest import Manifest, Message, loads
+from ircache._persistent.results import Surroundings, decode, encode
 from ircache._persistent.storage.entry import (
     Damaged,
     Record,
@@ -25,17 +30,30 @@ SAMPLES = Path(__file__).with_name("samples")
 NAME = entry_name("kernels.build", "ab" * 32)
 RECORD = Record("kernels.build", "kernels.py:7", 1.5e9, 0.25, {"global PIPELINE": "cd" * 32})
 RESULT = (None, True, False, -(2**70), -0.0, 1 + 2j, "é\udc80", b"\0\xff", [()], {"a": {1: 2}})
+RECORDS = (
+    bytearray(b"a"),
+    {1},
+    frozenset(),
+    signal.SIGINT,
+    inspect.Arguments([], None, None),
+    np.arange(2, dtype="<i2"),
+)
+MANIFEST = Manifest(
+    {("variable", "ARCH"): ("ef" * 16,), ("content", (".", "kernel.mlir", "")): ("absent",)},
+    [Message("spills registers", (("builtins", "UserWarning"),), "kernels", 7)],
+)
+AROUND = Surroundings(lambda binding: new_context())
 
 
 def read(data, secret=None):
     record, payload = unpack(NAME, data, secret)
-    return record, decode([payload], lambda binding: new_context())
+    return record, decode([payload], AROUND)
 
 
 @pytest.mark.parametrize(("sample", "secret"), [("plain", None), ("signed", b"secret")])
 def test_version_1_is_written_and_read_as_it_was(sample, secret):
     data = (SAMPLES / f"{sample}.ircache").read_bytes()
-    assert pack(NAME, RECORD, encode(RESULT), secret) == data
+    assert pack(NAME, RECORD, encode(RESULT, AROUND), secret) == data
     assert repr(read(data, secret)) == repr((RECORD, RESULT))
     assert NAME.startswith("99ee27b0db28fac1/")
 
@@ -43,6 +61,31 @@ def test_version_1_is_written_and_read_as_it_was(sample, secret):
 def test_a_stored_module_is_read():
     _, module = read((SAMPLES / "module.ircache").read_bytes())
     assert type(module) is ir.Module and "func.func private @kernel(i32)" in str(module)
+
+
+def test_an_entry_with_a_manifest_and_records_is_written_and_read_as_it_was():
+    data = (SAMPLES / "manifest.ircache").read_bytes()
+    record = RECORD._replace(manifest=MANIFEST.dumps())
+    assert pack(NAME, record, encode(RECORDS, AROUND), None) == data
+    assert repr(read(data)) == repr((record, RECORDS))
+    assert loads(read(data)[0].manifest) == MANIFEST
+
+
+def test_an_entry_without_a_manifest_is_listed_and_pruned_but_not_served(store):
+    cached = fresh()
+    cached(1)
+    (path,) = entry_files(store)
+    name = f"{path.parent.name}/{path.stem}"
+    path.write_bytes(pack(name, RECORD, encode(b"stale", AROUND), None))
+    assert cached.cache_explain(1).outcome == "miss" and cached(1) == expected(1)
+
+    old = store / f"{NAME}.ircache"
+    old.parent.mkdir()
+    old.write_bytes((SAMPLES / "plain.ircache").read_bytes())
+    assert "kernels.build" in python("-m", "ircache", "cache", "list").stdout
+    os.utime(old, (1, 1))
+    python("-m", "ircache", "cache", "prune", "--size", f"{path.stat().st_size}B")
+    assert entry_files(store) == [path]
 
 
 def test_every_truncation_and_bit_flip_is_damage():
@@ -87,7 +130,7 @@ def test_with_a_secret_only_entries_signed_with_it_are_hits(monkeypatch, store):
 
 
 LENGTHS = st.sampled_from([0, 1, 2, 3, 2**16, 2**31, 2**32 - 1]).map(struct.Struct("<I").pack)
-TAGS = st.sampled_from([bytes([tag]) for tag in b"NTFfcibstld?"])
+TAGS = st.sampled_from([bytes([tag]) for tag in b"NTFfcibstldBezo?"])
 PAYLOADS = st.lists(TAGS | st.builds(bytes.__add__, TAGS, LENGTHS) | st.binary(max_size=9))
 
 

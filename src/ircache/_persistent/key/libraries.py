@@ -132,10 +132,14 @@ def _array(array: Any) -> Parts:
 
 
 def _tensor(tensor: Any) -> Parts:
+    import ctypes
+
     torch = sys.modules["torch"]
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise Opaque("holds a tensor that is not dense")
     state, data = state_of(tensor), None
+    if state.get("_dynamo_static_input_type") == "unguarded":  # Tracing marks each weight so.
+        del state["_dynamo_static_input_type"]
     if tensor.is_meta or state.pop("fake_mode", None):
         state = {}
     elif type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
@@ -145,7 +149,7 @@ def _tensor(tensor: Any) -> Parts:
         for part in items.split(2**22):
             part = part.cpu().contiguous()
             size = part.numel() * part.element_size()
-            digest.update(sys.modules["ctypes"].c_char.__mul__(size).from_address(part.data_ptr()))
+            digest.update((ctypes.c_char * size).from_address(part.data_ptr()))
         data = digest.digest()
     where = str(tensor.dtype), tuple(tensor.shape), tensor.stride(), str(tensor.device)
     return where, tensor.requires_grad, data, state
@@ -182,6 +186,9 @@ _BY_NAME: dict[str, Callable[[Any], Parts]] = {
     "pathlib._local.PurePath": lambda path: [os.fspath(path)],
     "torch.Tensor": _tensor,
     "torch.nn.modules.module.Module": _hooks_in_order,
+    "torch._ops._OpNamespace": _attributes("name"),
+    "torch._ops.OpOverloadPacket": lambda op: [str(op)],
+    "torch._ops.OpOverload": lambda op: [str(op._schema)],
     "jaxlib._jax.ArrayImpl": _jax_array,
     "jaxlib._jax.PjitFunction": _jitted_by_jax,
     "numba.core.dispatcher.Dispatcher": lambda jitted: [

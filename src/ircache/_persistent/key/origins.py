@@ -108,6 +108,12 @@ def origin_of(namespace: Mapping[str, Any]) -> Origin:
     file = namespace.get("__file__")
     if not isinstance(name, str):
         return USER
+    # A package may put an object of its own among the modules, as `torch.ops` is.
+    maker = type(sys.modules.get(name)).__module__
+    is_made = maker.partition(".")[0] == name.partition(".")[0] != "builtins"
+    if is_made and not (isinstance(file, str) and os.path.isabs(file)):
+        name = name.partition(".")[0]
+        file = (namespace_of(name) or {}).get("__file__")
     if isinstance(file, str):
         return origin_at(name, file)
     is_standard = name.partition(".")[0] in sys.stdlib_module_names and module_name(namespace)
@@ -129,6 +135,9 @@ def origin_at(name: str, file: str) -> Origin:
     is_standard = parts[0] in sys.stdlib_module_names and path.startswith(_STANDARD_LIBRARY)
     if parts[0] == OURS or (_TOOLS(parts[0]) if is_in_site else is_standard):
         return STANDARD
+    # The submodules of a native module may name its file as their own.
+    if (stem := os.path.basename(path).partition(".")[0]) in parts[:-1] and stem != parts[-1]:
+        del parts[parts.index(stem) + 1 :]
     folders = [path]
     for _ in range(len(parts) + os.path.basename(path).startswith("__init__.")):
         folders.insert(0, os.path.dirname(folders[0]))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .definitions import own_name
+
 
 class Unkeyable(Exception):
     """A call has no stable key. The message names the culprit and the ways out."""
@@ -28,8 +30,6 @@ class Opaque(Exception):
     def explained(self, label: str, name: str) -> Unkeyable:
         """The error for the part with this label, which `ignore=` would call `name`."""
         subject = label if self.path in ("", name) else f"{self.path}, in {label},"
-        from .definitions import own_name
-
         cls, remedy = type(self.culprit), "register_key()"
         if self.culprit is not None and own_name(cls) and cls.__module__ != "builtins":
             module = "" if cls.__module__ == "__main__" else f"{cls.__module__}."

@@ -138,7 +138,7 @@ class Encoder:
         self._depth = 0
 
     def later(self, unchanged: Iterable[object] = ()) -> "Encoder":
-        """An encoder for a later moment, to which a `cached_property` that has filled is no change."""
+        """An encoder for a later moment, to which a newly filled `cached_property` is no change."""
         later = Encoder(self.origins, self._ignore, self.locations, self._arguments)
         later.unfilled = self.unfilled
         later._nodes = {
@@ -147,7 +147,7 @@ class Encoder:
         return later
 
     def digest(self, value: object, path: str = "") -> Digest:
-        """Raises `Opaque`, whose `path` leads from that of `value` to the object that has no key."""
+        """Raises `Opaque`, whose `path` leads from `value` to the object that has no key."""
         digest, queue, numbers = hashlib.sha256(), [(value,)], dict[int, int]()
         holders: list[int] = [0]
         for at, obj in enumerate(queue):
@@ -215,7 +215,7 @@ class Encoder:
             return "registered", cls, registered(obj)
         if handle := classify(cls):
             return self._handle(obj, handle)
-        if issubclass(cls, ModuleType):
+        if issubclass(cls, ModuleType) and library_parts(obj, base_names(cls)) is None:
             name = module_name(attributes_of(obj))
             return "module", self._module(name) if name else definitions.members(obj)
         if issubclass(cls, type):

@@ -1,4 +1,4 @@
-"""State that native code reads, so that no recording can see it being read."""
+"""What ircache has to know of particular libraries, since no recording can see it."""
 
 import gc
 import re
@@ -20,6 +20,11 @@ _VARIABLES_OF_BINDINGS = ("MLIR_", "LLVM_", "CIRCT_", "NVVM_", "LIBNVVM_", "PTXA
 _NOT_FOR_JAXS_COMPILER = re.compile(
     r"jax_(log|debug_log|explain_)|.*(compilation|persistent)_cache"
 )
+# These globals are no settings, but tables whose order depends on the hash seed.
+is_fixed_table = re.compile(
+    r"sympy\.(?!core\.parameters|printing)|torch\.jit\._builtins\._builtin_ops"
+    r"|torch\._dynamo\.trace_rules\.\w+_RE$"
+).match
 
 
 def native_variables(package: str, has_binding: bool) -> tuple[str, ...]:

@@ -62,7 +62,7 @@ class CallLog:
         self._copiers: set[tuple[int, int]] = set()
 
     def reader(self, frame: FrameType | None) -> Origin | None:
-        """The origin of the code that a call is for. None if it is for the standard library itself."""
+        """The origin of the code that a call is for. None if it is the standard library's own."""
         while frame:
             origin = self._origins.of(frame.f_globals)
             if origin is not STANDARD:
@@ -114,7 +114,7 @@ class CallLog:
         self._read("content", frame, path)
 
     def status(self, frame: FrameType, path: Any, *, dir_fd: int | None = None, **_: Any) -> None:
-        """A caller that takes the whole status may use a file's size or time, so its content counts."""
+        """The whole status has a file's size and time, so for its caller the content counts."""
         asker = (
             frame.f_back if frame.f_code.co_name in ("stat", "lstat") and frame.f_back else frame
         )
@@ -159,7 +159,7 @@ class CallLog:
             self.add_variable(name, reader.package)
 
     def all_variables(self, frame: FrameType, environment: object) -> None:
-        """A copy is no read. But code that has one may look up the names or prefixes that it holds."""
+        """A copy is no read. But its holder may look up the names or prefixes in its own code."""
         caller = _outside_mappings(frame)
         self._copiers.add((id(caller), caller.f_lasti))
         if self._origins.of(caller.f_globals) is not STANDARD:
@@ -251,8 +251,9 @@ class CallLog:
             self._recording.code.use(package, starter)
         elif path and not (starter.is_library or self._has_depends_on):
             raise Refusal(
-                f"the body starts {name}, and ircache cannot see what that reads. Give depends_on= a "
-                f"function that returns those inputs, or `lambda: None` if its arguments name them all"
+                f"the body starts {name}, and ircache cannot see what that reads. Give depends_on= "
+                f"a function that returns those inputs, or `lambda: None` if its arguments name "
+                f"them all"
             )
         if os.sep not in name and path == shutil.which(name):
             self._recording.note(("program", name))

@@ -17,6 +17,7 @@ from ..key.parts import Opaque
 from ..key.syntax import code_of, syntax_of
 from ..key.values import Named, is_atom
 from . import history
+from .ambient import is_fixed_table
 from .manifest import Read
 from .observer import Observer, data_names, native_attribute
 from .packages import is_outdated
@@ -111,7 +112,7 @@ class CodeLog:
                 self.use(other)
 
     def reach(self, objects: Iterable[Any]) -> None:
-        """Follow the functions, modules and libraries among the objects that a digest has covered."""
+        """Follow the functions, modules and libraries among the objects in a digest."""
         new = {id(obj): obj for obj in objects if id(obj) not in self._followed}
         self._followed.update(new)
         objects = new.values()
@@ -147,13 +148,13 @@ class CodeLog:
                 self._chain(namespace, (name,), USER, is_whole=True)
 
     def setting(self, module: str, chain: Chain) -> None:
-        if (module, chain) not in self.settings:
+        if (module, chain) not in self.settings and not is_fixed_table(f"{module}.{chain[0]}"):
             self.settings.add((module, chain))
             self._observer.leaves(module, chain)
             self._sink.note(("setting", module, chain))
 
     def finish(self) -> Iterator[tuple[str | None, str]]:
-        """Follow what is left. Yield the module and file of the user's code that nothing accounts for.
+        """Follow what is left. Yield the module and file of user code that nothing accounts for.
 
         Raises:
             Opaque: Such code has closure variables, or has no file.
@@ -196,7 +197,7 @@ class CodeLog:
         self._accounted.update({id(inner): inner for inner in nested(code)})
 
     def _follow_function(self, function: FunctionType) -> None:
-        """Follow a function that may never run. A DSL may compile its source and its annotations."""
+        """Follow a function that may never run. A DSL may compile its source and annotations."""
         syntax, code = syntax_of(function), code_of(function)
         self._follow(code, function.__globals__, USER)
         texts = (*annotations(function).values(), *(syntax.local_annotations if syntax else ()))

@@ -42,7 +42,7 @@ class FileLog:
         self._start, self._started_ns = os.getcwd(), time.time_ns()
         self._seen: dict[tuple[str, str], _Seen] = {}
         self._carried: dict[tuple[str, str], _Seen] = {}
-        # These have the anchor of each path, and for a written one whether the user's code wrote it.
+        # These have each path's anchor, and for a written one whether the user's code wrote it.
         self._written: dict[str, tuple[str, bool]] = {}
         self._named: dict[str, str] = {}
         self._arguments: set[str] = set()
@@ -63,7 +63,7 @@ class FileLog:
         is_relative = not os.path.isabs(text) and is_below(os.getcwd(), self._start)
         # Removing `link/..` would lead elsewhere than the system goes.
         absolute = os.path.realpath(text) if ".." in text.split(os.sep) else os.path.abspath(text)
-        return absolute, "." if is_relative else ""
+        return absolute.replace("//", "/"), "." if is_relative else ""
 
     def _is_own(self, path: str) -> bool:
         return any(each in self._written for each in _with_parents(path))
@@ -105,7 +105,7 @@ class FileLog:
         self._logs.add(self._resolve(given, dir_fd)[0])
 
     def may_name(self, given: Any, is_argument: bool = False, folder: str = "") -> None:
-        """Note a text that may be the path of a file which native code or a program reads or writes."""
+        """Note a text that may be the path of a file which native code reads or writes."""
         text = os.fsdecode(given)
         if not 0 < len(text) < _LONGEST_PATH or not text.isprintable():
             return
@@ -218,9 +218,9 @@ class FileLog:
 
 
 def _with_parents(path: str) -> Iterator[str]:
-    while len(path) > 1:
+    while (parent := os.path.dirname(path)) != path:
         yield path
-        path = os.path.dirname(path)
+        path = parent
 
 
 def _stamps_in(folder: str) -> dict[str, tuple[int, ...]]:

@@ -12,7 +12,7 @@ from ..key.definitions import MISSING
 from ..key.origins import STANDARD, Origin, namespace_of
 from . import history
 from .manifest import Read
-from .observer import ABSENT, NOT_LOADED, Observer
+from .observer import ABSENT, NOT_LOADED, UNBOUND, Observer
 from .packages import installed_as, loaded_files
 from .settings import CODE
 
@@ -30,7 +30,7 @@ class Imports:
 
     def __init__(self, names: Collection[str], later: Observer) -> None:
         self.failed = {name for name in names if name not in sys.modules}
-        self.used = self._new = {name for name in names if name in sys.modules}
+        self._new = {name for name in names if name in sys.modules}
         self._later = later
         for module in self._new:
             namespace = namespace_of(module) or {}
@@ -97,6 +97,10 @@ def settle_setting(
             lines |= {leaf: sorted(digests_)} if digests_ else {}
     read = (*read, tuple(sorted(left_out))) if left_out else read
     lines[read] = [later.observe(read)]
+    # An object that the library makes on first use has no attributes until then.
+    head = module, chain[:1]
+    if chain[1:] and (head in history.changing or first.texts(*head) != later.texts(*head)):
+        lines[read].append(UNBOUND)
     if imports.is_unchanged(module, chain):
         return {line: [*digests, NOT_LOADED, ABSENT] for line, digests in lines.items()}
     return lines
@@ -108,7 +112,7 @@ def _is_cache_or_counter(old: str | None, new: str | None) -> bool:
 
 
 def package_reads(packages: Collection[Origin], later: Observer) -> list[Read]:
-    """A read for each package, with the files that it has loaded, and for each other shared library."""
+    """A read for each package with its loaded files, and for each other shared library."""
     reads: list[Read] = []
     counted: set[str] = set()
     has_native_code = False

@@ -52,7 +52,7 @@ class MessageLog:
             self.messages.append(message)
 
     def listen(self, context: Handle, is_callers: bool) -> None:
-        """Note a context's diagnostics. Only one of the caller's can have a handler for warnings."""
+        """Note a context's diagnostics. Only the caller's can have a handler for warnings."""
 
         def on_diagnostic(diagnostic: Any) -> bool:
             if str(diagnostic.severity).endswith("ERROR"):

@@ -125,8 +125,9 @@ class Observer:
         return leaves.texts if leaves else {}
 
     def read_setting(self, module: str, chain: Chain, left_out: tuple[str, ...] = ()) -> str:
-        leaves = self.leaves(module, chain)
-        return leaves.digest(left_out) if leaves else NOT_LOADED
+        if not (leaves := self.leaves(module, chain)):
+            return NOT_LOADED
+        return UNBOUND if leaves.value is MISSING and not left_out else leaves.digest(left_out)
 
     def read_leaf(self, module: str, chain: Chain, path: str) -> str:
         """One leaf that the library changes by itself, between a few known values."""

@@ -30,7 +30,7 @@ _RUNTIME = re.compile(
     r"|nvidia-[\w-]+)\.so"
 ).match
 
-# This has the digest of each package that this process has examined, with the stamps of its RECORDs.
+# This has the digest of each package that has been examined, with the stamps of its RECORDs.
 _known: dict[tuple[object, ...], tuple[object, str]] = {}
 
 

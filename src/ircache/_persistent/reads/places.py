@@ -78,7 +78,7 @@ def package_root(package: str) -> str | None:
 
 @functools.cache
 def _project_of(file: str, module: str) -> str:
-    """The nearest folder that looks like a checkout, or else the one that the module was found in."""
+    """The nearest folder that looks like a checkout, or else the one that has the module."""
     folder = os.path.dirname(os.path.abspath(file))
     for _ in range(module.count(".") + file.endswith("__init__.py")):
         folder = os.path.dirname(folder)

@@ -195,7 +195,10 @@ class Recording:
         if reached := self._observer.reached.get(read):
             for index, memo in enumerate(obj for obj in reached if type(obj) is LRU_CACHE):
                 if self._memos.setdefault(id(memo), (read, index, memo))[0] is read:
-                    self._observer.memo_items(memo)
+                    items = self._observer.memo_items(memo)
+                    # The body may have filled it already, under another name.
+                    if id(getattr(memo.__wrapped__, "__code__", None)) in self.seen and len(items) == 1:
+                        history.filled.setdefault(memo, set()).update(items)
             for generator in (
                 obj for obj in reached if read and read[0] == "setting" and is_generator(type(obj))
             ):
@@ -339,7 +342,8 @@ class Recording:
             reads[read] = [later.observe(read)]
             if reads[read] == [UNREADABLE]:
                 raise Refusal(
-                    f"{describe(read)} cannot be read, or has changed since it was loaded. Restart the process"
+                    f"{describe(read)} cannot be read, or has changed since it was loaded. "
+                    f"Restart the process"
                 )
         return reads
 

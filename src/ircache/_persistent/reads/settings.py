@@ -49,6 +49,8 @@ _UNREAD = {
 }
 # Instances of classes with these names are their text.
 _PRINTED = ("dtype", "device", "Decimal", "Pattern")
+# A number that is near one of these is an `id` or a pointer, which differs in each process.
+_ADDRESSES = [address for address in (id(object()), id(bytes(1000))) if address > 2**44]
 # A leaf with this ending has the user's code that a container holds. Another has all the rest.
 CODE = " (code)"
 
@@ -103,10 +105,8 @@ class Leaves:
         self.can_be_kept = True
         self._add("", value, _DEPTH)
         del self._encoder, self._origins
-        self._value, self._sized = (
-            value,
-            [each for each in self._holders if id(type(each)) in _SIZED],
-        )
+        self.value = value
+        self._sized = [each for each in self._holders if id(type(each)) in _SIZED]
         self._held = self._contents()
 
     def digest(self, left_out: tuple[str, ...]) -> str:
@@ -116,8 +116,8 @@ class Leaves:
         return self._digests[left_out]
 
     def are_current(self, value: object) -> bool:
-        """Whether reading `value` would give these leaves again. That takes a fiftieth of the time."""
-        if value is not self._value:
+        """Whether reading `value` would give these leaves again, which is quick to tell."""
+        if value is not self.value:
             return False
         if not self._holders:
             return True
@@ -261,7 +261,9 @@ gc.callbacks.append(_forget_all)
 
 def _atom(value: Any) -> str:
     if type(value) is int:
-        return "this process" if value == os.getpid() and value > 1024 else hex(value)
+        is_pid = value == os.getpid() and value > 1024
+        is_address = any(abs(value - near) < 2**36 for near in _ADDRESSES)
+        return "0x..." if is_pid or is_address else hex(value)
     if type(value) is str and value.startswith(os.sep):
         return portable(value)
     return repr(value)
@@ -316,7 +318,9 @@ def _held_by_object(value: Any) -> dict[str, Any]:
         return dict(threading.local.__getattribute__(value, "__dict__"))
     if issubclass(cls, enum.Enum):
         return {}
-    return {**{str(index): part for index, part in enumerate(parts_of(value))}, **state_of(value)}
+    # A hash that an object keeps depends on the hash seed.
+    state = {name: part for name, part in state_of(value).items() if name != "_hash"}
+    return {**{str(index): part for index, part in enumerate(parts_of(value))}, **state}
 
 
 def _is_generator(cls: type) -> bool:

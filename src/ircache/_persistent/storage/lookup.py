@@ -1,4 +1,4 @@
-"""One call's way through the stores: the disk, then the remote one, then the leases to make the entry.
+"""Looking in the stores: the disk, the remote one, and then the leases to make the entry.
 
 A key may have several entries, each for another state of what the body reads. The first has the
 key's own name. If an entry is for another state than the present one, the next name is a digest of
