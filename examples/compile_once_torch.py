@@ -10,9 +10,8 @@ import ircache
 @ircache.persistent_cache_ir
 def build(model, example):
     print("compiling")
-    return bytes(
-        aot.export(model, example).compile(None, target_backends=["llvm-cpu"]).map_memory()
-    )
+    binary = aot.export(model, example).compile(None, target_backends=["llvm-cpu"])
+    return bytes(binary.map_memory())
 
 
 torch.manual_seed(0)

@@ -196,10 +196,11 @@ def test_an_unkeyable_argument_is_a_bypass_with_one_warning_at_the_call(store):
         assert cached(iter([])) == cached(iter([])) == 1
     (warning,) = seen
     assert warning.filename == __file__
-    assert all(word in str(warning.message) for word in ("'device'", "register_key", "ignore="))
+    assert all(word in str(warning.message) for word in ("'device'", "register_key"))
     assert cached.cache_stats().bypasses == {"unkeyable": 2} and not store.exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*the body changed")
 def test_a_body_that_changes_its_argument_is_not_stored():
     cached = persistent_cache_ir(lambda items: items.pop())
     for _ in range(2):
@@ -399,6 +400,7 @@ def test_a_module_is_copied_in_any_container_or_record(pack, unpack):
     assert counts(lower) == (1, 1, 0)
 
 
+@pytest.mark.filterwarnings("ignore:.*the body changed")
 def test_a_change_to_a_record_around_a_module_reaches_the_caller():
     @ircache.persistent_cache_ir
     def lower(request):

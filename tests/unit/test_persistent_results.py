@@ -129,6 +129,7 @@ def test_a_lowering_that_leaves_a_file_gets_a_warning(tmp_path):
     assert "unused" not in (tmp_path / "out.mlir").read_text()
 
 
+@pytest.mark.filterwarnings("ignore:.*the body changed")
 def test_a_module_in_a_plain_object_is_lowered_for_real_and_not_stored():
     class Compiler:
         @persistent_cache_ir

@@ -54,6 +54,17 @@ def test_an_output_that_is_gone_or_changed_is_made_again(spoil, tmp_path, store)
     assert len(entry_files(store)) == 1
 
 
+def test_a_file_that_is_appended_to_is_an_output_if_the_result_names_it(tmp_path):
+    @persistent_cache_ir
+    def build(name):
+        with open(f"{tmp_path}/{name}", "a") as file:
+            file.write("binary")
+        return file.name
+
+    os.remove(build("a.out"))
+    assert os.path.exists(build("a.out")) and build("a.out") and counts(build) == (1, 2, 0)
+
+
 def test_a_part_that_differs_in_every_process_gets_a_warning():
     source = """
         import os, sys, ircache

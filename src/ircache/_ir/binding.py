@@ -92,7 +92,10 @@ class Binding:
     def new_context(self) -> Handle:
         """A context with the usual dialects, which the public module's class may register."""
         package = self.ir.__name__.partition("._mlir_libs")[0]
-        return getattr(sys.modules.get(f"{package}.ir"), "Context", self.ir.Context)()
+        context = getattr(sys.modules.get(f"{package}.ir"), "Context", self.ir.Context)()
+        if register := getattr(sys.modules.get(package), "register_dialects", None):  # CIRCT's
+            register(context)
+        return context
 
     def current_ip(self) -> Handle | None:
         try:

@@ -24,7 +24,12 @@ T = TypeVar("T")
 
 # An error from `key=` may quote an argument, and so differ in each call.
 _MOST_WARNINGS = 10
-_WARNED_OF = (BypassReason.UNKEYABLE, BypassReason.UNVERIFIABLE, BypassReason.UNSTORABLE)
+_WARNED_OF = (
+    BypassReason.UNKEYABLE,
+    BypassReason.UNVERIFIABLE,
+    BypassReason.UNSTORABLE,
+    BypassReason.MUTABLE_ARGUMENT,
+)
 
 
 class Run:

@@ -155,6 +155,10 @@ class Fetch(Generic[T]):
 
         cache, step = self._cache, self._step
         first = Observer(self._key, self._key.encoder, self._memo)
+        # A library may change a setting before any code names it, so these are read beforehand.
+        for read in (read for failures in self._failures for read in failures):
+            if read[0] in ("setting", "leaf"):
+                first.observe(read)
         recording = Recording(first, self._options, step.arguments, self._outer)
         run = RecordedRun(cache.metrics, recording)
         with _inside(self._name):

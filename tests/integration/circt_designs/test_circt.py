@@ -36,3 +36,8 @@ def test_files_that_native_code_writes_are_made_again(tmp_path):
         assert "module top" in output.read_text()
         output.unlink()
     assert counts(export) == (2, 2, 0)
+
+
+def test_a_module_of_the_bodys_own_context_is_stored():
+    build = persistent_cache_ir(lambda: ir.Module.parse(DESIGN, new_context()))
+    assert str(build()) == str(build()) and counts(build) == (1, 1, 0)

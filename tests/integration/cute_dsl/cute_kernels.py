@@ -346,3 +346,19 @@ def traced_ir(args, debug_info=False):
 if __name__ == "__main__":
     for name in sys.argv[1:] or KERNELS:
         print(f"// ---- {name}\n{traced_ir(KERNELS[name]())}")
+
+
+def with_warning():
+    """A loop that the compiler is asked to pipeline, and cannot."""
+
+    @cute.kernel
+    def kernel(out: cute.Tensor):
+        count, _, _ = cute.arch.thread_idx()
+        for index in cutlass.range(count, prefetch_stages=2):
+            out[index] = out[index] + 1
+
+    @cute.jit
+    def launch(out: cute.Tensor):
+        kernel(out).launch(grid=(1, 1, 1), block=(32, 1, 1))
+
+    return launch, vector(Int32)

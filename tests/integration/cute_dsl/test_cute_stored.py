@@ -103,3 +103,17 @@ def test_a_release_without_the_seam_warns_once_and_compiles(store):
     """
     assert script(source).startswith("1 1 ircache cannot store the kernels of CuTe DSL 4.")
     assert not store.exists()
+
+
+def test_a_hit_prints_the_compilers_warning_again():
+    source = f"""
+        import sys
+        from ircache.integrations import cute as integration
+        integration.install(persistent=True)
+        sys.path.insert(0, {str(SCRIPT.parent)!r})
+        import ircache, cute_kernels
+        cute_kernels.cute.compile(*cute_kernels.with_warning(), options="--gpu-arch sm_90a")
+        print(*(f.cache_info().hits for f in ircache.caches() if f.cache_stats().storage))
+    """
+    (*cold, misses), (*warm, hits) = (script(source).splitlines() for _ in range(2))
+    assert cold == warm != [] and (misses, hits) == ("0", "1")

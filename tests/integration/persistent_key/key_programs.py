@@ -421,13 +421,13 @@ def build(): SEEN.append(1)""",
 
 # Each of these is a bypass, with a warning that has these words.
 REFUSED = {
-    "global THING.handle holds an object of type 'tuple_iterator'": """
+    "THING.handle, in global THING, holds an object of type 'tuple_iterator'": """
 class Thing: pass
 THING = Thing()
 THING.n, THING.handle = <1|2>, iter(())
 @cache
 def build(): return getattr(THING, 'n')""",
-    "parameter 'thing': thing[0] holds": """
+    "thing[0], in parameter 'thing', holds": """
 @cache
 def build(thing): return <1|2>
 def call(): return build([iter(())])""",

@@ -111,6 +111,29 @@ N = os.environ['N']""",
     "a file that native code reads": with_file(
         "return read(posix.open('data.txt', 0), 9)", "import posix; from posix import read"
     ),
+    "a link": """
+os.symlink('<one|two>', 'current')
+@cache
+def build(): return pathlib.Path('cur' + END).resolve().name
+END = 'rent'""",
+    "whether a file can be run": with_file(
+        "return os.access(NAME % 'txt', os.X_OK)",
+        "NAME = 'data.%s'; os.chmod('data.txt', <0o6|0o7>00)",
+    ).replace("<one|two>", ""),
+    "a path that is built for native code": with_file(
+        "return libc.fgetc(ctypes.c_void_p(libc.fopen(os.path.join(b'.', NAME % b'txt'), b'r')))",
+        "NAME = b'data.%s'; from native import libc",
+    ).replace("@cache", "@cache(ignore=['libc'])")
+    + "\n# file: site-packages/native.py\nimport ctypes\nlibc = ctypes.CDLL(None)"
+    + "\nlibc.fopen.restype = ctypes.c_void_p",
+    "a variable that the body removes": """
+os.environ['<ARCH|OTHER>'] = '90'
+@cache
+def build(): return os.environ.pop('ARCH', '80')""",
+    "a variable in a format": """
+os.environ['CC'], FORMAT = '<1|2>', '{CC} -c'
+@cache
+def build(): return FORMAT.format(**os.environ)""",
     "a file's size": "@cache\ndef build(): return os.path.getsize('data')\n# file: data\n<a|bb>",
     "a file that a library reads": with_library("", "dsl.read('data')", "# file: data\n<1|2>"),
     "a package's data": """
@@ -248,6 +271,11 @@ def build(): return level()""",
 # Each of these must hit even after the edit.
 UNAFFECTED = {
     "a result that starts like a path": "@cache\ndef build(): return '// a comment', '//'",
+    "a pool and an open log": """
+import concurrent.futures
+POOL, LOG = concurrent.futures.ThreadPoolExecutor(), open('log', 'a')
+@cache
+def build(): return print(file=LOG) or POOL.submit(int).result()""",
     "another variable": """
 os.environ['RANK'] = '<0|1>'
 @cache
@@ -341,6 +369,9 @@ import numpy.random
 numpy.random.seed(<1|2>)
 @cache
 def build(): return numpy.random.rand()""",
+    "call open through another object": with_file(
+        "return OPENERS['txt'](NAME % 'txt').read()", "OPENERS, NAME = {'txt': open}, 'data.%s'"
+    ),
     "the body starts cat": """
 @cache
 def build(): return subprocess.check_output(['cat', 'data'])
@@ -351,7 +382,7 @@ def build(): return subprocess.check_output(['cat', 'data'])
 def build():
     if not os.fork(): os._exit(<1|2>)
     return os.wait()[1]""",
-    "which it did not start": """
+    "to the older thread": """
 import queue
 JOBS, RESULTS = queue.Queue(), queue.Queue()
 threading.Thread(target=lambda: RESULTS.put(JOBS.get() * <1|2>), daemon=True).start()

@@ -35,7 +35,14 @@ def build(atoms, containers, others):
         output.write(file.read())
     return helper(PIPELINE), Options().level, os.getenv("NO_SUCH_VARIABLE"), os.listdir("empty")
 """
-OF_CODE = ("function", "global helper", "global Options", "global os", "global open")
+OF_CODE = (
+    "function",
+    "parameter 'others'",
+    "global helper",
+    "global Options",
+    "global os",
+    "global open",
+)
 
 
 def record_in(folder):

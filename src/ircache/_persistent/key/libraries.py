@@ -92,13 +92,21 @@ _HOLD_CACHES = (
 )
 
 
-# Loggers, locks and the standard streams cannot change a result.
+# Loggers, locks and pools of threads cannot change a result.
 INERT = {
     *("logging.Filterer", "logging.LoggerAdapter", "loguru._logger.Logger"),
     *("_thread.lock", "_thread.RLock", "threading.Condition", "threading.Semaphore"),
     *("multiprocessing.synchronize.SemLock", "asyncio.locks.Lock", "filelock._api.BaseFileLock"),
+    "concurrent.futures.thread.ThreadPoolExecutor",
     *("_ctypes.CField", "ctypes.CField"),  # These only repeat their structure's `_fields_`.
 }
+
+
+def is_inert(obj: Any, bases: Sequence[str]) -> bool:
+    """Whether an object is left out of a key. The environment counts where it is read."""
+    is_log = "_io.TextIOWrapper" in bases and getattr(obj, "mode", None) == "a"
+    is_standard = any(obj is each for each in (sys.stdout, sys.stderr, os.environ))
+    return is_log or is_standard or not INERT.isdisjoint(bases)
 
 
 def _current(variable: contextvars.ContextVar[Any]) -> list[Any]:
@@ -189,6 +197,7 @@ _BY_NAME: dict[str, Callable[[Any], Parts]] = {
     "torch._ops._OpNamespace": _attributes("name"),
     "torch._ops.OpOverloadPacket": lambda op: [str(op)],
     "torch._ops.OpOverload": lambda op: [str(op._schema)],
+    "jaxlib._jax.Device": _attributes("platform", "device_kind", "id"),
     "jaxlib._jax.ArrayImpl": _jax_array,
     "jaxlib._jax.PjitFunction": _jitted_by_jax,
     "numba.core.dispatcher.Dispatcher": lambda jitted: [

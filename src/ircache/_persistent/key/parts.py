@@ -20,24 +20,19 @@ class Opaque(Exception):
     Attributes:
         culprit: The object whose state cannot be read.
         path: The attributes and items that lead to it.
-        is_in_data: Whether no code, model or IR is on that path. Those must never be ignored.
     """
 
     culprit: object = None
     path = ""
-    is_in_data = False
 
     def explained(self, label: str, name: str) -> Unkeyable:
-        """The error for the part with this label, which `ignore=` would call `name`."""
+        """The error for a part. It never suggests `ignore=`, since the result may rest on it."""
         subject = label if self.path in ("", name) else f"{self.path}, in {label},"
         cls, remedy = type(self.culprit), "register_key()"
         if self.culprit is not None and own_name(cls) and cls.__module__ != "builtins":
             module = "" if cls.__module__ == "__main__" else f"{cls.__module__}."
             remedy = f"`ircache.register_key({module}{cls.__qualname__}, lambda x: ...)`"
-        text = f"{subject} {self}. Say what identifies it with {remedy}"
-        if self.is_in_data and name:
-            text += f", or give ignore=[{name!r}] if the result cannot depend on it"
-        return Unkeyable(f"{text}.")
+        return Unkeyable(f"{subject} {self}. Say what identifies it with {remedy}.")
 
 
 class Part(NamedTuple):

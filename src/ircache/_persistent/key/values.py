@@ -7,7 +7,6 @@ import enum
 import functools
 import hashlib
 import itertools
-import os
 import re
 import struct
 import sys
@@ -44,7 +43,7 @@ from .definitions import (
     own_name,
     usual_name,
 )
-from .libraries import INERT, Parts, an_object, library_parts, reduced
+from .libraries import Parts, an_object, is_inert, library_parts, reduced
 from .origins import Origins, module_name, namespace_of
 from .parts import InvalidArgument, Opaque
 from .syntax import code_of, syntax_of
@@ -156,7 +155,6 @@ class Encoder:
             except Opaque as problem:
                 way = _way_to(problem.culprit, queue, holders, at)
                 problem.path = path + _spell_path(way)
-                problem.is_in_data = not any(callable(each) or classify(type(each)) for each in way)
                 raise
             for linked in node.linked:
                 if numbers.setdefault(id(linked), len(queue)) == len(queue):
@@ -225,9 +223,7 @@ class Encoder:
         if callable(obj) and (parts := self._callable(obj)):
             return parts
         bases = base_names(cls)
-        if not INERT.isdisjoint(bases) or any(
-            obj is s for s in (sys.stdout, sys.stderr, os.environ)
-        ):
+        if is_inert(obj, bases):
             return ["inert"]
         return "instance", cls, *self._instance(obj, bases)
 
@@ -414,4 +410,4 @@ def _spell_path(way: list[Any]) -> str:
         steps |= {id(value): f".{name}" for name, value in state_of(outer).items()}
         path += "" if inner is outer else steps.get(id(inner), "")
     # PyTorch keeps a module's parameters and children in these, but shows them as attributes.
-    return re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", path)
+    return re.sub(r"\._(?:modules|parameters|buffers)\['([A-Za-z_]\w*)'\]", r".\1", path)

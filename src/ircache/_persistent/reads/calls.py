@@ -57,7 +57,9 @@ class CallLog:
         self._ignore, self._has_depends_on = options.ignore, options.depends_on is not None
         self._environment = dict(os.environ)
         self._carried: dict[Read, str] = {}
-        self._assigned: set[str] = set()
+        # This says for each variable that the body has set whether only libraries did.
+        self._assigned: dict[str, bool] = {}
+        self._is_copied_by_user = False
         # These are the instructions that are going through the whole environment.
         self._copiers: set[tuple[int, int]] = set()
 
@@ -126,6 +128,14 @@ class CallLog:
     ) -> None:
         self._read("kind", frame, path, dir_fd)
 
+    def link_target(self, frame: FrameType, path: Any, *, dir_fd: int | None = None) -> None:
+        while frame.f_back and frame.f_globals.get("__name__") == "posixpath":
+            frame = frame.f_back  # The caller of `realpath` is the reader.
+        self._read("link", frame, path, dir_fd)
+
+    def made_path(self, frame: FrameType, text: str | bytes) -> None:
+        self._files.made_path(text)
+
     def listing(self, frame: FrameType, path: Any = None) -> None:
         self._read("listing", frame, "." if path is None else path)
 
@@ -162,17 +172,27 @@ class CallLog:
         """A copy is no read. But its holder may look up the names or prefixes in its own code."""
         caller = _outside_mappings(frame)
         self._copiers.add((id(caller), caller.f_lasti))
-        if self._origins.of(caller.f_globals) is not STANDARD:
+        origin = self._origins.of(caller.f_globals)
+        self._is_copied_by_user |= not origin.is_library
+        if origin.package:
             outer = caller.f_back if caller.f_code.co_name.endswith(("comp>", "expr>")) else None
             for text in names_of((outer or caller).f_code).texts:
                 if _VARIABLE(text) and not _OWN_VARIABLES(text):
                     self.add_variables(text)
 
-    def may_name_variables(self, texts: Iterable[str]) -> None:
-        """Count the variables that code names, where a cache may keep that code from running."""
+    def may_name_variables(self, texts: Iterable[str], users_words: Iterable[str]) -> None:
+        """Count the variables that may have been read unseen.
+
+        Args:
+            texts: Those of code that has not run, which a cache may have kept from running.
+            users_words: All that the user's code may have looked up in a copy of the environment.
+        """
         for text in texts:
             if _VARIABLE(text) and not _OWN_VARIABLES(text):
                 self.add_variable(text, None)
+        for word in users_words if self._is_copied_by_user else ():
+            if word.isupper() and not _OWN_VARIABLES(word):
+                self.add_variables(word) if _VARIABLE(word) else self.add_variable(word, None)
 
     def add_variable(self, name: str, package: str | None) -> None:
         if f"${name}" not in self._ignore:
@@ -197,17 +217,20 @@ class CallLog:
                 self._carried["variable", name] = digest
 
     def set_variable(self, frame: FrameType, key: Any, value: object = None) -> None:
-        self._assigned.add(os.fsdecode(key))
+        name, is_librarys = os.fsdecode(key), (self.reader(frame) or STANDARD).is_library
+        self._assigned[name] = is_librarys and self._assigned.get(name, True)
 
     def finish(self, later: Observer) -> dict[Read, list[str]]:
         """The digests that each variable may have. Raises `Changed`."""
         found = {read: [digest] for read, digest in (self._carried | self.variables).items()}
         for read, digest in self.variables.items():
             if (now := later.observe(read)) != digest:
-                if not any(name.startswith(read[1]) for name in self._assigned):
+                names = [name for name in self._assigned if name.startswith(read[1])]
+                if not names:
                     raise Changed(describe(read), repr(f"${read[1]}"))
-                found[read].append(now)
-                history.assigned[read] = digest, now
+                # A library that gives a variable its default does the same with it set or not.
+                if all(self._assigned[name] and name not in self._environment for name in names):
+                    history.assigned[read] = digest, now
         for read, digests in found.items():
             if digests[0] in (both := history.assigned.get(read, ())):
                 found[read] = list(both)
@@ -249,12 +272,8 @@ class CallLog:
         package = path and package_with(os.path.abspath(path))
         if package:
             self._recording.code.use(package, starter)
-        elif path and not (starter.is_library or self._has_depends_on):
-            raise Refusal(
-                f"the body starts {name}, and ircache cannot see what that reads. Give depends_on= "
-                f"a function that returns those inputs, or `lambda: None` if its arguments name "
-                f"them all"
-            )
+        elif path and not starter.is_library:
+            self.unseen(f"the body starts {name}", ", or `lambda: None` if its arguments name all")
         if os.sep not in name and path == shutil.which(name):
             self._recording.note(("program", name))
         elif path and not (package and is_script(path)):
@@ -278,24 +297,26 @@ class CallLog:
             ):
                 self._files.read("kind", os.path.join(folder, name), reader)
 
-    def fork(self, frame: FrameType, *_: Any, **__: Any) -> None:
-        if self.reader(frame) and not self._has_depends_on:
+    def unseen(self, action: str, advice: str = "") -> None:
+        """Refuse to store a run that has reads which cannot be seen, unless the user lists those."""
+        if not self._has_depends_on:
             raise Refusal(
-                "the body has another Python process do work, and ircache cannot see what that "
-                "reads. Give depends_on= a function that returns those inputs"
+                f"{action}, and ircache cannot see what that reads. Give depends_on= a function "
+                f"that returns those inputs{advice}"
             )
+
+    def fork(self, frame: FrameType, *_: Any, **__: Any) -> None:
+        if self.reader(frame):
+            self.unseen("the body has another Python process do work")
 
     def use_pool(self, frame: FrameType, pool: Any) -> None:
         (self.hand_over if type(pool).__name__ == "ThreadPool" else self.fork)(frame)
 
     def hand_over(self, frame: FrameType, *_: Any, **__: Any) -> None:
         older = set(threading.enumerate()) - self._recording.threads
-        if older and self.reader(frame) and not self._has_depends_on:
-            raise Refusal(
-                f"the body may hand work to the thread {older.pop().name}, which it did not start, "
-                f"and ircache cannot see what that reads. Use a ThreadPoolExecutor, or give "
-                f"depends_on= a function that returns those inputs"
-            )
+        if older and self.reader(frame):
+            action = f"the body may hand work to the older thread {older.pop().name}"
+            self.unseen(action, ", or use a ThreadPoolExecutor")
 
     def logger_level(self, frame: FrameType, logger: Any, level: int = 0) -> None:
         if not self._origins.of(frame.f_globals).is_library:

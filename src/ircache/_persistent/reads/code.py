@@ -51,6 +51,7 @@ class CodeLog:
         settings: The module and chain of each library's global that has been named.
         packages: The libraries that have been run or named.
         while_importing: The `id` of each object that code named while a module was being imported.
+        users_words: The words in the texts of the user's code, globals and arguments.
         follows_values: Whether some code goes from a Value to its definition or its users.
     """
 
@@ -73,7 +74,7 @@ class CodeLog:
         self._methods: list[FunctionType] | None = []
         # These steps are repeated at the end, when the body has imported what they lead to.
         self._retries: list[Callable[[], None]] = []
-        self._users_words: set[str] = set()
+        self.users_words: set[str] = set()
         self._dynamic_words: set[str] = set()
         self._reads_globals = False
         self._is_importing = False
@@ -161,7 +162,7 @@ class CodeLog:
         """
         for retry in self._retries.copy():
             retry()
-        tokens = self._users_words if self._reads_globals else ()
+        tokens = self.users_words if self._reads_globals else ()
         for namespace in list(self._users_modules.values()):
             for word in sorted({*self._dynamic_words, *(w for w in tokens if w in namespace)}):
                 self._chain(namespace, (word,), USER)
@@ -215,7 +216,7 @@ class CodeLog:
             self._import(statement, namespace, origin, names.words)
         if not origin.is_library:
             self._users_modules[id(namespace)] = namespace
-            self._users_words.update(re.findall(r"[A-Za-z_]\w*", " ".join(names.texts)))
+            self.users_words.update(re.findall(r"[A-Za-z_]\w*", " ".join(names.texts)))
             self._sink.may_name(names.texts, code)
         if not names.words.isdisjoint(_DYNAMIC):
             self._follow_dynamic(code, names, namespace, origin)
@@ -247,9 +248,9 @@ class CodeLog:
                     self._chain(other, (word,), USER)
 
     def add_text(self, text: str) -> None:
-        """Note an argument, whose words may be the names of globals."""
+        """Note a text whose words may be the names of globals or of variables."""
         if len(text) < _LONGEST_TEXT:
-            self._users_words.update(re.findall(r"[A-Za-z_]\w*", text))
+            self.users_words.update(re.findall(r"[A-Za-z_]\w*", text))
 
     def _import(
         self, statement: Import, namespace: dict[str, Any], user: Origin, words: frozenset[str]

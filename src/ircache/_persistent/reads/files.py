@@ -1,6 +1,5 @@
 """The files and folders that a body reads, and those that it leaves."""
 
-import contextlib
 import itertools
 import os
 import time
@@ -11,7 +10,7 @@ from ..key.origins import STANDARD, Origin
 from . import history
 from .digests import stamp
 from .manifest import Changed, Read
-from .observer import ABSENT, UNREADABLE, Observer, kind_at, listing_at
+from .observer import ABSENT, UNREADABLE, Observer
 from .places import Place, is_below
 
 _DEVICES = ("/proc", "/sys", "/dev")
@@ -20,7 +19,7 @@ _MOST_IN_A_FOLDER = 1000
 
 
 class _Seen(NamedTuple):
-    """The first sight of one aspect of a path: its "content", its "kind" or its "listing"."""
+    """The first sight of one aspect of a path: its "content", "kind", "link" or "listing"."""
 
     digest: str
     # It is "." if the path was relative, and otherwise empty.
@@ -84,11 +83,8 @@ class FileLog:
             self._seen[aspect, path] = _Seen(self._digest(aspect, path), anchor, reader)
 
     def _digest(self, aspect: str, path: str) -> str:
-        read = {"content": self._observer.content_at, "kind": kind_at, "listing": listing_at}[
-            aspect
-        ]
         try:
-            return read(path)
+            return self._observer.aspect_at(aspect, path)
         except OSError:
             return UNREADABLE
 
@@ -107,7 +103,7 @@ class FileLog:
     def may_name(self, given: Any, is_argument: bool = False, folder: str = "") -> None:
         """Note a text that may be the path of a file which native code reads or writes."""
         text = os.fsdecode(given)
-        if not 0 < len(text) < _LONGEST_PATH or not text.isprintable():
+        if not _may_be_path(text):
             return
         path, anchor = self._resolve(os.path.join(folder, text))
         if is_argument:
@@ -119,10 +115,15 @@ class FileLog:
             elif os.path.isdir(path):
                 # Others may write in a folder such as /tmp, or the working folder, at any time.
                 is_inside = path != self._start and is_below(path, self._start)
-                if is_inside or (is_argument and path != self._start):
+                if is_inside or (is_argument and not is_below(self._start, path)):
                     self._folders[path] = _stamps_in(path)
                 else:
                     del self._named[path]
+
+    def made_path(self, text: str | bytes) -> None:
+        """Note a path that the user's code has built, and may hand to native code."""
+        if not self._is_own(self._resolve(text)[0]):
+            self.may_name(text, is_argument=True)
 
     def carry(self, package: str) -> None:
         """Count what a package has read in earlier recordings, as it was then."""
@@ -174,33 +175,25 @@ class FileLog:
 
     def outputs(self, results: Iterable[Any]) -> dict[str, str]:
         """The files that are left, and that the user's code wrote or that are named."""
-        named = dict(self._named)
-        for result in results:
-            with contextlib.suppress(OSError, ValueError):
-                named.update(
-                    [self._resolve(result)] if len(os.fspath(result)) < _LONGEST_PATH else ()
-                )
+        texts = (text for text in map(os.fsdecode, results) if _may_be_path(text))
+        returned = dict(map(self._resolve, texts))
         found = {
             path: anchor
             for path, (anchor, is_users) in self._written.items()
-            if is_users and self._scratch.isdisjoint(_with_parents(path))
+            if is_users and os.path.isfile(path) and self._scratch.isdisjoint(_with_parents(path))
         }
-        for path, anchor in named.items():
+        for path, anchor in (self._named | returned).items():
             is_scratch = not self._scratch.isdisjoint(_with_parents(path))
-            if is_scratch and path in self._named and path not in self._arguments:
+            if is_scratch and path not in returned and path not in self._arguments:
                 continue
-            if path in self._folders or (os.path.isdir(path) and self._is_new(path)):
-                before = self._folders.get(path, {})
-                found |= {
-                    p: anchor for p, state in _stamps_in(path).items() if state != before.get(p)
-                }
-            elif os.path.isfile(path) and self._is_new(path):
+            if path not in self._folders and os.path.exists(path) and self._is_new(path):
                 found[path] = anchor
-        return {
-            path: anchor
-            for path, anchor in found.items()
-            if os.path.isfile(path) and path not in self._logs and not self._is_ignored(path)
-        }
+            if path in self._folders or (path in found and os.path.isdir(path)):
+                before = self._folders.get(path, {})
+                changed = (p for p, state in _stamps_in(path).items() if state != before.get(p))
+                found |= dict.fromkeys(changed, anchor)
+        logs = self._logs - self._written.keys() - returned.keys()
+        return {p: anchor for p, anchor in found.items() if not (p in logs or self._is_ignored(p))}
 
     def _is_new(self, path: str) -> bool:
         """Whether a file or folder that is named has been written since the body started."""
@@ -215,6 +208,10 @@ class FileLog:
         if anchor:
             return Place(anchor, os.path.relpath(path, self._start))
         return self._observer.places.place(path, self.anchors)
+
+
+def _may_be_path(text: str) -> bool:
+    return 0 < len(text) < _LONGEST_PATH and text.isprintable()
 
 
 def _with_parents(path: str) -> Iterator[str]:

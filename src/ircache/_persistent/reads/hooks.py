@@ -12,7 +12,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import FrameType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..._core.imports import after_import
@@ -23,7 +23,7 @@ _INTERCEPTED = """
     builtins open open; io open open; io open_code open; os open open_descriptor
     os stat status; os lstat status; os access probe; os listdir listing; os scandir listing
     os mkdir make_folder; os rename move; os replace move; os link link; os symlink link
-    os remove remove; os unlink remove; os getcwd working_folder
+    os remove remove; os unlink remove; os getcwd working_folder; os readlink link_target
     os _Environ.__getitem__ variable; os _Environ.__iter__ all_variables
     os putenv set_variable; os unsetenv set_variable
     subprocess Popen._execute_child program; os system shell; shutil which find_program
@@ -80,6 +80,14 @@ def _told(method: str, frame: FrameType | None, /, *args: Any, **kwargs: Any) ->
 def _telling(method: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     with _told(method, sys._getframe(2), *args, **kwargs):
         return original(*args, **kwargs)
+
+
+def _make_path(original: Any, /, *args: Any) -> Any:
+    path, frame = original(*args), sys._getframe(2)
+    if not tracing.thread.recordings[-1].origins.of(frame.f_globals).is_library:
+        with _told("made_path", frame, path):
+            pass
+    return path
 
 
 def _unrecorded(original: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -159,6 +167,9 @@ _AROUND: dict[tuple[str, str], Callable[..., Any]] = {
         (module, path): functools.partial(_telling, method)
         for module, path, method in map(str.split, re.split(r"[;\n]", _INTERCEPTED.strip()))
     },
+    ("posixpath", "join"): _make_path,
+    ("pathlib", "PurePath.__str__"): _make_path,
+    ("pathlib", "PurePath.__fspath__"): _make_path,
     ("threading", "Thread.start"): _start_thread,
     ("concurrent.futures.thread", "ThreadPoolExecutor.submit"): _submit,
     ("logging", "Logger.handle"): _unrecorded,
@@ -240,6 +251,13 @@ class _Hooks:
                 setattr(owner, name, old)
             self._replaced.pop()
         self._interceptors = {id(_FILE_IO): _FileIO}
+
+
+def is_intercepted(obj: object) -> bool:
+    """Whether this is one of the native functions that are replaced, and not its replacement."""
+    if type(obj) is not BuiltinFunctionType or obj.__module__ not in ("io", "_io", "posix"):
+        return False
+    return ("io", obj.__name__) in _AROUND or ("os", obj.__name__) in _AROUND
 
 
 def _behind_static(value: Any) -> Any:

@@ -63,8 +63,11 @@ def describe(read: Read) -> str:
             return f"variable {name}"
         case ("variables", start):
             return f"which variables start with {start}"
-        case ("content" | "kind" | "output" | "listing" | "library", (anchor, rest, absolute)):
-            noun = {"listing": "folder", "library": "library"}.get(read[0], "file")
+        case (
+            "content" | "kind" | "output" | "listing" | "link" | "library",
+            (anchor, rest, absolute),
+        ):
+            noun = {"listing": "folder", "link": "link", "library": "library"}.get(read[0], "file")
             return f"{noun} {absolute or os.path.normpath(os.path.join(anchor, rest))}"
         case ("memo", _, _, _, name):
             return f"what {name} remembers"

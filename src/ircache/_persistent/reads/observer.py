@@ -16,7 +16,7 @@ from ..._core.contents import defines
 from ..._ir.binding import binding_named, classify, context_settings, current_location
 from ..._ir.fingerprint import fingerprint
 from ..key.bytecode import Chain
-from ..key.definitions import MISSING, plain_attribute, usual_name
+from ..key.definitions import MISSING, own_name, plain_attribute, usual_name
 from ..key.keys import Key, sharing
 from ..key.origins import Origins, find_module, namespace_of, records_in
 from ..key.parts import Opaque
@@ -50,6 +50,7 @@ class Observer:
         encoder.respell = self.places.respell
         self._digests: dict[Read, str] = {}
         self._leaves: dict[Read, Leaves] = {}
+        self._leaves_by_value: dict[int, Leaves] = {}
         # Leaves depend on these too, since they decide what is the user's.
         self._viewer = id(self.origins.home), self.places.project
         self._memos: dict[int, dict[str, str]] = {}
@@ -116,7 +117,10 @@ class Observer:
             for name in chain[1:]:
                 value = found if is_atom(found := native_attribute(value, name)) else MISSING
             value = MISSING if _is_unbound(value, module, chain) else value
-            leaves = self._leaves[read] = leaves_of((self._viewer, read), value, self.encoder)
+            # The body may change an object under one name before its code has named the next.
+            if not (leaves := self._leaves_by_value.get(id(value))):
+                leaves = leaves_of((self._viewer, read), value, self.encoder)
+            self._leaves[read] = self._leaves_by_value[id(value)] = leaves
             self.reached[read] = leaves.reached
         return leaves
 
@@ -148,6 +152,13 @@ class Observer:
             self.leaves(*holder[1:])
         return [obj for obj in self.reached.get(holder, ()) if type(obj) is LRU_CACHE]
 
+    def home_of(self, memo: Any) -> tuple[Read, int] | None:
+        """Where a library defines a `functools` cache. That is loaded whenever the cache exists."""
+        found = own_name(memo)
+        if found and self.origins.of_name(found[0]).is_library and "." not in found[1]:
+            return ("setting", found[0], (found[1],)), 0
+        return None
+
     def memo_items(self, memo: Any) -> dict[str, str]:
         """The digest of each result that a `functools` cache holds, by that of its arguments."""
         if (items := self._memos.get(id(memo))) is None:
@@ -162,6 +173,8 @@ class Observer:
         return items
 
     def read_memo(self, holder: Read, index: int, key: str, name: str) -> str:
+        if holder and self.namespace(holder[1]) is None:
+            return NOT_LOADED
         memos = self.memos(holder)
         return self.memo_items(memos[index]).get(key, ABSENT) if index < len(memos) else ABSENT
 
@@ -225,7 +238,10 @@ class Observer:
         return digests.pop() if len(digests) == 1 else short_digest(repr(sorted(digests)))
 
     def read_kind(self, place: Place) -> str:
-        return self._at(place, kind_at)
+        return self._at(place, functools.partial(self.aspect_at, "kind"))
+
+    def read_link(self, place: Place) -> str:
+        return self._at(place, functools.partial(self.aspect_at, "link"))
 
     def read_listing(self, place: Place) -> str:
         return self._at(place, listing_at)
@@ -235,6 +251,16 @@ class Observer:
 
     def read_output(self, place: Place) -> str:
         return self.content_at(self.places.paths(place)[0])
+
+    def aspect_at(self, aspect: str, path: str) -> str:
+        """The digest of a path's "content", "listing", "link" or "kind"."""
+        if aspect == "link":
+            is_link = os.path.islink(path)
+            return short_digest(self.places.respell(os.readlink(path))) if is_link else ABSENT
+        if aspect == "kind":
+            kind = kind_at(path)
+            return "program" if kind == "file" and os.access(path, os.X_OK) else kind
+        return listing_at(path) if aspect == "listing" else self.content_at(path)
 
     def content_at(self, path: str) -> str:
         kind = kind_at(path)

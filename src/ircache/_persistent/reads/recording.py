@@ -188,17 +188,20 @@ class Recording:
             value = self._observer.value(*read[1:]) if read[0] == "global" else None
             if isinstance(value, str | os.PathLike):
                 self.may_name([os.fspath(value)], None)
+                self.code.add_text(os.fspath(value))
             if not issubclass(type(value), ModuleType) or not module_name(vars(value)):
                 self._reach(read)
 
     def _reach(self, read: Read) -> None:
         if reached := self._observer.reached.get(read):
+            # Only the functions that a module or a class has under a name can be replaced.
+            for function in filter(hooks.is_intercepted, reached[bool(read) :]):
+                self.calls.unseen(f"the body can call {function.__name__} through another object")
             for index, memo in enumerate(obj for obj in reached if type(obj) is LRU_CACHE):
-                if self._memos.setdefault(id(memo), (read, index, memo))[0] is read:
-                    items = self._observer.memo_items(memo)
-                    # The body may have filled it already, under another name.
-                    if id(getattr(memo.__wrapped__, "__code__", None)) in self.seen and len(items) == 1:
-                        history.filled.setdefault(memo, set()).update(items)
+                place = self._observer.home_of(memo) or (read, index)
+                if id(memo) not in self._memos:
+                    self._memos[id(memo)] = *place, memo
+                    self._observer.memo_items(memo)
             for generator in (
                 obj for obj in reached if read and read[0] == "setting" and is_generator(type(obj))
             ):
@@ -258,7 +261,7 @@ class Recording:
                     self.calls.add_variable(name, None)
                 case ("variables", start):
                     self.calls.add_variables(start)
-                case ("content" | "kind" | "listing" | "output" as aspect, place):
+                case ("content" | "kind" | "listing" | "link" | "output" as aspect, place):
                     path = place[1] if place[0] == "." else inner.places.paths(place)[0]
                     if aspect == "output":
                         self.files.write(path, USER)
@@ -308,7 +311,7 @@ class Recording:
         for package in self.code.packages:
             if package.package in NATIVE_SETTINGS:
                 self._note_native(package.package)
-        self.calls.may_name_variables(self._unseen_texts)
+        self.calls.may_name_variables(self._unseen_texts, self.code.users_words)
         reads: dict[Read, Sequence[str]] = dict(self._adopted)
         for read, first in self._first.items():
             if read[0] == "setting":
@@ -324,7 +327,7 @@ class Recording:
             ),
         )
         reads[shared] = [later.observe(shared)]
-        reads |= self._memo_reads(later)
+        reads |= self._memo_reads(later, imports)
         lazy = [m for m in imports.used if not self.origins.of_name(m).is_library]
         if lazy:
             self._carry("")
@@ -363,7 +366,7 @@ class Recording:
             raise Changed(describe(read), "...")
         return [*digests, NOT_LOADED] if is_new else digests
 
-    def _memo_reads(self, later: Observer) -> dict[Read, list[str]]:
+    def _memo_reads(self, later: Observer, imports: Imports) -> dict[Read, list[str]]:
         """What a `functools` cache held before a body ran stands for reads that nobody saw."""
         home = id(self.origins.home)
         rebound = [
@@ -384,7 +387,10 @@ class Recording:
                     filled.add(key)
                 if is_users or not may_be_absent:
                     name = getattr(memo, "__qualname__", "a cache")
-                    reads["memo", holder, index, key, name] = [digest, ABSENT][: 1 + may_be_absent]
+                    digests = [digest, ABSENT][: 1 + may_be_absent]
+                    if holder and imports.is_unchanged(holder[1]):
+                        digests.append(NOT_LOADED)
+                    reads["memo", holder, index, key, name] = digests
         return reads
 
     def _named_in(self, payload: Sequence[bytes], later: Observer) -> Iterator[Read]:

@@ -46,6 +46,9 @@ _UNREAD = {
     "weakref.WeakValueDictionary",
     "weakref.WeakKeyDictionary",
     "_weakrefset.WeakSet",
+    # PyTorch keeps its dispatch tables in these, and fills them as operators are used.
+    "torch._ops.OperatorBase",
+    "torch.distributed.tensor._dispatch.OpDispatcher",
 }
 # Instances of classes with these names are their text.
 _PRINTED = ("dtype", "device", "Decimal", "Pattern")
