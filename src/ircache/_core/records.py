@@ -47,6 +47,7 @@ class BypassReason(enum.StrEnum):
     TOO_LARGE = "too_large"
     REENTRANT = "reentrant"
     BUILT_ELSEWHERE = "built_elsewhere"
+    SIDE_EFFECT = "side_effect"
 
 
 class Bypass(NamedTuple):

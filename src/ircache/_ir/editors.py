@@ -3,6 +3,7 @@
 import enum
 import fnmatch
 import re
+from typing import NamedTuple
 
 from .natives import Native
 
@@ -25,6 +26,24 @@ EDITORS = {
     "rewrite.PDLModule.freeze": Reach.SYMBOLS,
     "_tpu_ext.private_insert_argument": Reach.SYMBOLS,
     "ir.Context.end_transient_scope": Reach.TYPES,
+}
+
+
+class IndirectEditors(NamedTuple):
+    """Methods that edit, through ctypes, the module that their instance keeps in `attribute`."""
+
+    cls: str
+    methods: tuple[str, ...]
+    attribute: str
+
+
+# By module. IREE's serialiser runs passes of its own.
+INDIRECT_EDITORS = {
+    "iree.compiler.api.ctypes_dl": IndirectEditors(
+        "Invocation",
+        ("execute", "execute_text_pass_pipeline", "output_vm_bytecode"),
+        "_retained_module_op",
+    )
 }
 
 # These neither free nor change existing IR. Adding IR is harmless, and so is setting a location.
@@ -72,6 +91,13 @@ _moves = re.compile(r"\.(?:append|detach|insert|move)").search
 def may_move(method: str) -> bool:
     """Whether an editor such as "Operation.move_after" may take IR to another module."""
     return bool(_moves(method))
+
+
+def stays_in_function(method: str) -> bool:
+    """Whether such an editor changes nothing outside the function that its arguments are in."""
+    return method.startswith(
+        ("Operation.", "Value.", "OpOperandList.", "InsertionPoint.", "Block.")
+    )
 
 
 def reach_of(native: Native) -> Reach | None:

@@ -47,6 +47,14 @@ def users_of(ir: Any, value: Handle) -> list[Handle]:
 
 def root_of(handle: Handle) -> Handle | None:
     """The outermost operation around a live handle. None if the handle does not tell."""
+    try:
+        return None if (op := op_of(handle)) is None else ancestors(op)[-1]
+    except RuntimeError:  # The binding has disowned it.
+        return None
+
+
+def op_of(handle: Handle) -> Handle | None:
+    """The operation that a live handle is, or is a part of. None if the handle does not tell."""
     found = classify(type(handle))
     if found is None:
         return None
@@ -59,7 +67,7 @@ def root_of(handle: Handle) -> Handle | None:
             op = op.owner if isinstance(op, ir.Block) else op
         else:
             op = getattr(handle, "operation", None)
-        return None if op is None else ancestors(op)[-1]
+        return op
     except RuntimeError:  # The binding has disowned it.
         return None
 

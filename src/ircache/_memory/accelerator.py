@@ -10,12 +10,15 @@ from .._core.function import CachedFunction, CallWithSignature, PythonFunction
 from .._core.lock import IS_FREE_THREADED, epoch
 from .._core.switches import env_flag
 from . import table
-from .hooks.building import Footprint, is_constructor, note_place
+from .hooks.building import is_constructor, note_place
+from .hooks.effects import note_op
 from .hooks.threads import local
 from .hooks.wrappers import Wrappers
 from .keys.equality import own_equal, own_hash
 from .keys.hashers import LONG_TEXT
-from .keys.rules import KEYWORD, STATE, Kind, rule_for, rule_table
+from .keys.key import DEPENDS_ON, Weak
+from .keys.rules import KEYWORD, STATE, Kind, rule_for, rule_table, state_parts
+from .reads import UNSET
 from .scopes.lifetimes import left
 from .scopes.scopes import insertion_points
 
@@ -54,21 +57,30 @@ else:
 
 
 def _attach(function: MemoryFunction, cache: Any) -> None:
-    """The accelerator serves a plain LRU that is keyed on arguments."""
-    options, ignored = cache.options, cache.arguments.ignored_positions
-    is_plain = not (options.policy or options.weak or options.key or options.depends_on)
+    """The accelerator serves the hits of every store but a cachetools policy's."""
+    options, arguments = cache.options, cache.arguments
+    ignored, positional = arguments.ignored_positions, arguments.positional
     can_mask = max(ignored, default=0) < _MASK_BITS
-    if cache.is_accelerable and is_plain and can_mask and options.maxsize != 0:
+    if cache.is_accelerable:
         _speedups.attach(
             function,
             function=cache.function,
             counters=cache.metrics.counters,
-            ignored_names=tuple(cache.arguments.ignored_keywords),
-            ignored_positions=sum(1 << position for position in ignored),
+            footprint_class=cache.footprint_class,
+            variables=cache.variables.all,
+            key=options.key,
+            depends_on=options.depends_on,
+            ignored_names=tuple(arguments.ignored_keywords),
+            ignored_positions=sum(1 << position for position in ignored) if can_mask else 0,
+            ip_position=positional.index("ip") if "ip" in positional else -1,
             maxsize=-1 if options.maxsize is None else min(options.maxsize, sys.maxsize),
             long_text=LONG_TEXT if options.hasher else -1,
+            ttl=options.ttl or 0.0,
             typed=options.typed,
-            can_evict=options.on_evict is None,
+            can_look_up=can_mask and not options.policy and options.maxsize != 0,
+            can_store=not any(
+                (options.on_evict, options.weak, options.ttl, options.key, options.depends_on)
+            ),
         )
 
 
@@ -90,7 +102,9 @@ def _plan_for(cls: type) -> "_speedups.Plan":
         equal=functools.partial(own_equal, rule) if has_own_equality else rule.equal,
         context_of=rule.context_of,
         stored_context=rule.stored_context,
-        is_special=rule.is_container or rule.is_mutable or rule.is_one_shot,
+        slot_names=rule.slot_names,
+        is_record=rule.parts is state_parts and rule.has_plain_dict,
+        is_special=rule.is_container or rule.is_mutable or rule.is_one_shot or rule.is_tracer,
         is_searched=rule.is_searched,
         has_slots=rule.has_slots,
     )
@@ -105,7 +119,10 @@ def connect_accelerator() -> Wrappers:
         insertion_points=insertion_points,
         left=left,
         note_place=note_place,
-        footprint_class=Footprint,
+        note_op=note_op,
+        unset=UNSET,
+        weak_class=Weak,
+        ambient_name=DEPENDS_ON,
         keyword_tag=KEYWORD,
         state_tag=STATE,
         plan_for=_plan_for,

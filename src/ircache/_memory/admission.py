@@ -1,9 +1,10 @@
 """Whether a scope may hold a key, or a result."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
+from .._core.contents import items_of
 from .._core.records import Bypass, BypassReason, ScopeKind
 from .._core.traversal import OBJECT_DEPTH, OverBudget, walk
 from .._ir.binding import Role, address, ancestors, is_detached, is_live, owner_of, symbol_name
@@ -13,18 +14,21 @@ from .keys.arguments import Split
 from .keys.key import Key
 from .keys.rules import BY_IDENTITY, Kind, Rule, rule_for
 from .placement import check_placement, may_have_built_elsewhere
-from .scopes.scopes import InsertionPointScope, ModuleScope, Scope
+from .scopes.scopes import InsertionPointScope, ModuleScope, Scope, watched_modules
+from .scopes.visibility import symbols_in
 
 
 class Admission:
     """The checks of one call. `narrowest` is the narrowest scope that was found for it."""
 
-    __slots__ = ("_key", "_narrowest", "_scope", "holds_foreign_ir")
+    __slots__ = ("_key", "_narrowest", "_own", "_scope", "holds_foreign_ir")
 
     def __init__(self, key: Key, narrowest: Scope, scope: Scope) -> None:
         self._key, self._narrowest, self._scope = key, narrowest, scope
         # Whether the entry holds IR that its body did not build. `check_result` may set it too.
         self.holds_foreign_ir = key.holds_ir()
+        # The addresses of the symbols that the body has defined, and that no edit can have freed.
+        self._own: Container[int] = ()
 
     def check_key(self, split: Split) -> Bypass | None:
         live = {id(arg) for arg in (*split.args, *split.kwargs.values())}
@@ -51,12 +55,17 @@ class Admission:
             skipped = {id(obj) for obj in self._by_identity()}
             if not (self._key.mutables or may_have_built_elsewhere(footprint, scope.ip)):
                 depth_limit = 1
+        self._own = () if footprint.has_moved_ir else footprint.own
         try:
-            for obj, rule, depth in walk(result, rule_for, depth_limit, skipped=skipped):
+            if declared != "insertion_point":
+                # IR in a closure is no error, since a function may close over more than it needs.
+                for obj, rule, _ in walk(result, rule_for, depth_limit, skipped=skipped):
+                    if rule.is_ir:
+                        self._require_symbol(obj, rule, obj is result, declared, name)
+            parts = walk(result, rule_for, depth_limit, skipped=skipped, follows_functions=True)
+            for obj, rule, depth in parts:
                 if rule.is_ir:
                     handles.append(obj)
-                    if declared != "insertion_point":
-                        self._require_symbol(obj, rule, obj is result, declared, name)
                 bypass = bypass or self._check_part(obj, rule, depth, obj is result)
         except OverBudget as error:
             return Bypass(BypassReason.TOO_LARGE, f"the result {error}")
@@ -91,6 +100,9 @@ class Admission:
             return Bypass(BypassReason.MUTABLE_ARGUMENT, problem)
         if rule.is_one_shot and depth == 0:
             return Bypass(BypassReason.ONE_SHOT, f"the result's {rule.name} can be used only once")
+        if rule.is_tracer:
+            problem = f"the result holds a {rule.name}, which is good for only one trace"
+            return Bypass(BypassReason.ONE_SHOT, problem)
         if rule.role and (found := self._problem_with(obj, rule, is_result)):
             return Bypass(BypassReason.SCOPE_TOO_WIDE, f"the result holds {found}")
         if is_result and rule.role is Role.OPERATION and is_live(obj) and is_detached(obj):
@@ -139,8 +151,19 @@ class Admission:
         # It must not be touched, so its address is looked for among the module's live ops.
         wanted, around = handle_address(handle), ancestors(owner_of(narrowest.ip))
         modules = (op for op in around if address(op) == scope.address)
-        ops = (op for module in modules for op in module.regions[0].blocks[0].operations)
-        return any(address(op) == wanted and symbol_name(op) is not None for op in ops)
+        is_new = wanted in self._own and wanted not in watched_modules
+        return is_new or any(wanted in symbols_in(rule.binding, module) for module in modules)
+
+
+def containers_in(result: object) -> list[object]:
+    """The lists, dicts and sets that a result is made of. Those of its objects do not count."""
+    queue, found = [result], {}
+    for obj in queue:
+        rule = rule_for(type(obj))
+        if rule.is_container and id(obj) not in found:
+            found[id(obj)] = obj
+            queue += items_of(obj)
+    return [obj for obj in found.values() if rule_for(type(obj)).is_growable]
 
 
 def _is_symbol(handle: Any, rule: Rule) -> bool:

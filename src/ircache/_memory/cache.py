@@ -11,31 +11,37 @@ from .._core.arguments import Args, Kwargs
 from .._core.events import listeners, publish_call
 from .._core.function import BaseCache
 from .._core.lock import epoch
-from .._core.records import Bypass, BypassReason, CallEvent, EntryInfo, EvictionCause, Explanation
+from .._core.records import (
+    Bypass,
+    BypassReason,
+    CallEvent,
+    EntryInfo,
+    EvictionCause,
+    Explanation,
+    ScopeKind,
+)
 from .._core.switches import is_checking
 from .._ir.binding import Handle, binding_of
 from .._ir.scratch import is_private
 from . import accelerator
-from .admission import Admission
+from .admission import Admission, containers_in
 from .check.rerun import IR_SCOPES, check_hit, note_stored
 from .explain import explain_in
-from .hooks.building import Footprint, note_place
+from .hooks.building import DefiningFootprint, Footprint, TrustedFootprint, note_place
 from .hooks.threads import local
 from .installation import install
-from .keys.arguments import Arguments, Split
+from .keys.arguments import Arguments, Split, is_ip
 from .keys.describe import describe
 from .keys.hashers import forget_unused, resolve_hasher
-from .keys.key import Key, Keyer, Unkeyable
+from .keys.key import DEPENDS_ON, Key, Keyer, Unkeyable, Weak
 from .options import MemoryOptions
 from .policy import PolicyStore
+from .reads import UNSET, Reads, Variables
 from .scopes.lookup import locate, peek
 from .scopes.scopes import InsertionPointScope, Scope
 from .scopes.stores import Stores
-from .store import Store, StoreConfig
+from .store import Store, StoreConfig, TimedStore, has_changed
 from .table import Entry
-
-# The result of `depends_on` is keyed as a further keyword, under a name that no parameter has.
-DEPENDS_ON = "depends_on()"
 
 _CHANGED = Bypass(BypassReason.MUTABLE_ARGUMENT, "the body changed an argument")
 _EDITED = Bypass(BypassReason.EDITING, "the body edited IR that its arguments or scope rest on")
@@ -52,14 +58,20 @@ class CallScope(NamedTuple):
 class Call:
     """One call's arguments, and what is learnt while it is served."""
 
-    __slots__ = ("ambient", "args", "body_seconds", "hashed", "kwargs", "split")
+    # The results of `key=`, in a tuple, and of `depends_on`, under its keyword.
+    chosen: Args | None = None
+    ambient: Kwargs | None = None
+    # It has the hashes that the accelerator has already asked the arguments for.
+    hashed: Key | None = None
+    body_seconds = 0.0
+    # A call has its result after `begin`, unless it is a miss. It then has the other three.
+    result: Any = None
+    where: CallScope
+    key: Key | None = None
+    reads: Reads | None = None
 
-    def __init__(self, args: Args, kwargs: Kwargs, split: Split, hashed: Key | None = None) -> None:
+    def __init__(self, args: Args, kwargs: Kwargs, split: Split) -> None:
         self.args, self.kwargs, self.split = args, kwargs, split
-        # It has the hashes that the accelerator has already asked the arguments for.
-        self.hashed = hashed
-        self.ambient: Kwargs | None = None
-        self.body_seconds = 0.0
 
     @contextlib.contextmanager
     def not_timed(self) -> Iterator[None]:
@@ -80,34 +92,74 @@ class Cache(BaseCache):
     is_accelerable = True
     # Whether module scopes outlast `with` blocks, as those of `outline` may.
     outlasts_with = False
+    # Whether the key has the body's closure variables, as that of `outline` does.
+    keys_closures = False
 
     def __init__(self, function: Callable[..., Any], options: MemoryOptions) -> None:
         install()
         self.binding = binding_of(options.ir)
         self.arguments = Arguments(function, options.ignore)
         self.keyer = Keyer(options.typed, resolve_hasher(options.hasher))
-        make_store = (
-            functools.partial(PolicyStore, factory=options.policy) if options.policy else Store
-        )
+        self.variables = Variables(function, with_cells=not self.keys_closures)
+        self.footprint_class = _footprint_class(options)
+        make_store: Callable[[StoreConfig, ScopeKind], Store] = TimedStore if options.ttl else Store
+        if options.policy:
+            make_store = functools.partial(PolicyStore, factory=options.policy)
         self.stores = Stores(lambda scope: make_store(config, scope))
         super().__init__(function, options, accelerator.Counters())
         config = StoreConfig(
             self.metrics,
             options.on_evict,
             options.maxsize,
+            options.ttl,
             options.weak == "values",
             accelerator.Table,
             accelerator.Entry,
         )
         self._last_scope: tuple[object, int, CallScope | None] = (None, 0, None)
 
-    def call(self, args: Args, kwargs: Kwargs, hashed: Key | None = None) -> Any:
-        start, call = perf_counter(), Call(args, kwargs, self.arguments.split(args, kwargs), hashed)
+    def call(self, args: Args, kwargs: Kwargs) -> Any:
+        """`c/call.c` takes the same steps, so that no frame of ircache's is under the body."""
+        call = self.begin(None, None, None, args, kwargs)
+        if call.key is None:
+            return call.result
+        footprint, running = self.footprint_class(), local.thread.footprints
+        depth, result, start = len(running), UNSET, perf_counter()
+        try:
+            try:
+                running.append(footprint)
+                result = self.function(*args, **kwargs)
+            finally:
+                del running[depth:]
+                seconds = perf_counter() - start
+                self.metrics.count_seconds(seconds, 0.0)
+            return result
+        finally:
+            self.finish(call, None, footprint, result, seconds, args, kwargs)
+
+    def begin(
+        self,
+        hashes: dict[int, tuple[object, int]] | None,
+        chosen: Args | None,
+        ambient: Args | None,
+        args: Args,
+        kwargs: Kwargs,
+    ) -> Call:
+        """Serve a call, unless it is a miss.
+
+        The first three are what the accelerator has asked the user's code for already, if anything.
+        """
+        start, call = perf_counter(), Call(args, kwargs, self.arguments.split(args, kwargs))
+        if hashes or chosen or ambient:
+            call.hashed, call.chosen = Key((), hashes=hashes or {}), chosen
+            call.ambient = {DEPENDS_ON: ambient[0]} if ambient else None
         try:
             where = self.find_scope(call.split.ip, call.split.context)
             if isinstance(where, Bypass):
-                return self.skip(where, call)
-            return self.serve(where, call)
+                call.result = self.skip(where, call)
+            else:
+                call.result = self.serve(where, call)
+            return call
         finally:
             self.metrics.count_seconds(0.0, perf_counter() - start - call.body_seconds)
 
@@ -138,9 +190,12 @@ class Cache(BaseCache):
         key = self.key(call, call.hashed)
         if isinstance(key, Bypass):
             return self.skip(key, call)
-        found = where.store.get(key)
+        found = self.look_up(where.store, key, call)
         if found is None:
-            return self._miss(where, key, call)
+            if bypass := Admission(key, where.narrowest, where.scope).check_key(call.split):
+                return self.skip(bypass, call)
+            call.where, call.key, call.reads = where, key, self.read_variables(where.store, call)
+            return None
         self.count_hit(found[0], key)
         if call.split.ip is not None and local.thread.footprints:
             note_place(call.split.ip)  # The result is there, although nothing is built.
@@ -149,12 +204,32 @@ class Cache(BaseCache):
                 return check_hit(self, where.narrowest, *found, call.args, call.kwargs)
         return found[1]
 
+    def look_up(self, store: Store, key: Key, call: Call) -> tuple[Entry, Any] | None:
+        """Use the entry for `key`, and give it with its result. One that is out of date ends."""
+        if (entry := store.find(key)) is None:
+            return None
+        if (entry.reads or entry.contents) and (change := _change_since(call, entry)):
+            store.evict([entry], EvictionCause.INVALIDATED, change)
+            return None
+        result = entry.result
+        is_gone = type(result) is Weak and (result := result()) is None
+        return (entry, result) if not is_gone and store.use(entry) else None
+
+    def read_variables(self, store: Store, call: Call) -> Reads | None:
+        if not self.variables.all:
+            return None
+        is_keyed = not (self.options.key or 0 in self.arguments.ignored_positions)
+        reads = self.variables.read(call.args, call.kwargs, is_keyed)
+        store.table.may_hold_foreign_ir |= bool(reads and reads.holds_ir())
+        return reads
+
     def key(self, call: Call, before: Key | None = None) -> Key | Bypass:
         """`before` is this call's key from before its body ran."""
         args, kwargs = call.split.args, call.split.kwargs
         if self.options.key:
             try:
-                args, kwargs = (self.options.key(*call.args, **call.kwargs),), {}
+                args, kwargs = call.chosen or (self.options.key(*call.args, **call.kwargs),), {}
+                call.chosen = None  # It is asked again after the body.
             except Exception as error:
                 return Bypass(BypassReason.UNKEYABLE, f"key= raised {type(error).__name__}")
         return self.key_of(call, args, kwargs, before)
@@ -191,21 +266,38 @@ class Cache(BaseCache):
             call.body_seconds += seconds
             self.metrics.count_seconds(seconds, 0.0)
 
-    def _miss(self, where: CallScope, key: Key, call: Call) -> Any:
-        if bypass := Admission(key, where.narrowest, where.scope).check_key(call.split):
-            return self.skip(bypass, call)
-        footprint, running = Footprint(), local.thread.footprints
-        depth = len(running)
+    def finish(
+        self,
+        begun: Call | CallScope,
+        entry: Entry | None,
+        footprint: Footprint,
+        result: Any,
+        seconds: float,
+        args: Args,
+        kwargs: Kwargs,
+    ) -> None:
+        """Store and count a miss whose body has run. `result` is `UNSET` if that raised.
+
+        Where the accelerator began the miss, it gives its scope and an entry with its key.
+        """
+        start, bypass = perf_counter(), None
+        if isinstance(begun, Call):
+            call = begun
+        else:
+            assert entry
+            call = Call(args, kwargs, self.arguments.split(args, kwargs))
+            call.where, call.reads = begun, entry.reads
+            call.key = Key(entry.tokens, entry.objects, can_change=True)
+        assert call.key
         try:
-            try:
-                running.append(footprint)
-                result = self.timed(call, self.function, *call.args, **call.kwargs)
-            finally:
-                del running[depth:]
-            bypass = self._keep(where, key, call, result, footprint)
-            return result
+            call.body_seconds = seconds
+            if footprint.has_emitted:
+                footprint.end(has_returned=result is not UNSET)
+            if result is not UNSET:
+                bypass = self._keep(call.where, call.key, call, result, footprint)
         finally:
-            self.count_miss(bypass, key)
+            self.count_miss(bypass, call.key)
+            self.metrics.count_seconds(0.0, perf_counter() - start)
 
     def _keep(
         self, where: CallScope, key: Key, call: Call, result: Any, footprint: Footprint
@@ -224,8 +316,14 @@ class Cache(BaseCache):
             key = after
         admission, options = Admission(key, where.narrowest, where.scope), self.options
         bypass = admission.check_result(result, footprint, options.scope, self.metrics.name)
+        if footprint.effects and not bypass:
+            effect = footprint.effects[0].name
+            detail = f"the body emitted {effect}, which MLIR does not know to be free of effects"
+            bypass = Bypass(BypassReason.SIDE_EFFECT, detail)
         if bypass or options.maxsize == 0:
             return bypass
+        if call.reads:
+            call.reads.fill_lazy(call.args, call.kwargs)
         where.store.table.may_hold_foreign_ir |= admission.holds_foreign_ir
         note_stored(where.store, key)
         weakly = admission.owners_of_ir()
@@ -233,7 +331,13 @@ class Cache(BaseCache):
             weakly += (*call.split.args, *call.split.kwargs.values())
         can_be_checked = not (footprint.has_moved_ir and where.scope.kind in IR_SCOPES)
         return where.store.put(
-            key, result, call.body_seconds, weakly=weakly, can_be_checked=can_be_checked
+            key,
+            result,
+            call.body_seconds,
+            weakly=weakly,
+            can_be_checked=can_be_checked,
+            reads=call.reads,
+            containers=containers_in(result),
         )
 
     def count_hit(self, entry: Entry, key: Key) -> None:
@@ -250,39 +354,24 @@ class Cache(BaseCache):
         if listeners:
             publish_call(CallEvent(self.metrics.name, "miss", describe(key.tokens, key.objects)))
 
-    def stable_scope(self) -> tuple[CallScope, object, Handle, bool, bool] | None:
+    def stable_scope(self, ip: Handle | None) -> tuple[Any, ...] | None:
         """For the accelerator: where this thread's calls go, if that holds until the next epoch.
 
         With it come its table and context, whether it may hold Values, and whether it ends with
-        a `with` block.
+        a `with` block. `ip` is what the calls pass as `ip=`, if anything.
         """
         start = perf_counter()
-        where = None if is_checking() else self.find_scope(None, None)
+        can_ask = not is_checking() and (ip is None or is_ip(ip))
+        where = self.find_scope(ip, None) if can_ask else None
         self.metrics.count_seconds(0.0, perf_counter() - start)
-        if not isinstance(where, CallScope) or where is not self._last_scope[2]:
+        if not isinstance(where, CallScope) or (ip is None and where is not self._last_scope[2]):
             return None
+        if ip is not None and getattr(where.narrowest, "ip", None) is not ip:
+            return None  # No scope keeps its address from being reused.
         scope = where.scope
         holds_values = scope.kind == self.options.scope == "insertion_point"
         is_entered = isinstance(scope, InsertionPointScope) and scope.is_entered
         return where, where.store.table, scope.context, holds_values, is_entered
-
-    def resume(self, hashes: dict[int, tuple[object, int]], args: Args, kwargs: Kwargs) -> Any:
-        """For the accelerator: take over a call whose arguments it has hashed."""
-        return self.call(args, kwargs, Key((), hashes=hashes))
-
-    def finish(
-        self, where: CallScope, entry: Entry, footprint: Footprint, args: Args, kwargs: Kwargs
-    ) -> None:
-        """For the accelerator: take over a miss whose body it has run."""
-        start, bypass = perf_counter(), None
-        key = Key(entry.tokens, entry.objects, can_change=True)
-        try:
-            call = Call(args, kwargs, self.arguments.split(args, kwargs))
-            call.body_seconds = entry.seconds
-            bypass = self._keep(where, key, call, entry.result, footprint)
-        finally:
-            self.count_miss(bypass, key)
-            self.metrics.count_seconds(0.0, perf_counter() - start)
 
     def explain(self, args: Args, kwargs: Kwargs) -> Explanation:
         call, options = Call(args, kwargs, self.arguments.split(args, kwargs)), self.options
@@ -295,7 +384,8 @@ class Cache(BaseCache):
                 return key.explanation()
             if bypass := Admission(key, narrowest, scope).check_key(call.split):
                 return bypass.explanation()
-            return explain_in(self, self.stores.reachable(), scope, key, self.label)
+            change_since = functools.partial(_change_since, call)
+            return explain_in(self, self.stores.reachable(), scope, key, self.label, change_since)
 
     def preview(self, call: Call, scope: Scope) -> Key | Bypass:
         """The key that a call would have in `scope`."""
@@ -319,3 +409,16 @@ class Cache(BaseCache):
     def release(self) -> None:
         self.stores.clear(EvictionCause.COLLECTED)
         super().release()
+
+
+def _change_since(call: Call, entry: Entry) -> str | None:
+    """Say what has put an entry out of date, if anything has."""
+    if entry.reads and (name := entry.reads.rebound(call.args, call.kwargs)):
+        return f"a new value of {name!r}"
+    return "a change to the result" if entry.contents and has_changed(entry.contents) else None
+
+
+def _footprint_class(options: MemoryOptions) -> type[Footprint]:
+    if options.pure:
+        return TrustedFootprint
+    return DefiningFootprint if options.scope == "module" else Footprint

@@ -30,6 +30,7 @@ _DEFAULT_MAXSIZE = 128
 
 class _Keywords(MemoryKeywords, total=False):
     scope: ScopeName
+    pure: bool
 
 
 _takes_options = takes_options(MemoryOptions, _Keywords)
@@ -63,6 +64,7 @@ def lru_cache_ir(
         maxsize: The most entries in each scope. `None` is no bound, and 0 caches nothing.
         typed: Whether equal numbers of different classes, such as 1 and 1.0, are different keys.
         scope: Which calls share entries: those of one "insertion_point", "module" or "context".
+        pure: Cache the body even if MLIR cannot tell that its ops have no effects, as for a call.
         ir: A binding's `ir` module. By default it is the one whose `with` block is innermost.
         key: Called with the call's arguments. Its result is keyed in place of them.
         ignore: The names of parameters to leave out of the key.
@@ -122,7 +124,7 @@ def ttl_cache_ir(
     Args:
         ttl: How long an entry lasts: a number in the timer's unit, or a `timedelta`.
         timer: Returns the time. With a `timedelta` it returns seconds or a `datetime`.
-        maxsize, typed, scope, ir, key, ignore, depends_on, hasher, name, on_evict:
+        maxsize, typed, scope, pure, ir, key, ignore, depends_on, hasher, name, on_evict:
             As for `lru_cache_ir`.
 
     Raises:
@@ -136,12 +138,16 @@ def ttl_cache_ir(
         >>> targets(), targets.cache_explain().outcome
         (('sm_90a', 'sm_100a'), 'hit')
     """
-    from cachetools import TTLCache
-
     function, size = _function_and_size(maxsize)
-    bound = math.inf if size is None else size
-    factory: Factory = functools.partial(TTLCache, bound, check_ttl(ttl, timer), timer)
-    checked = MemoryOptions(policy=factory, maxsize=size, typed=typed, **options)
+    lifetime = check_ttl(ttl, timer)
+    if timer is time.monotonic:
+        checked = MemoryOptions(ttl=lifetime, maxsize=size, typed=typed, **options)
+    else:
+        from cachetools import TTLCache
+
+        bound = math.inf if size is None else size
+        factory: Factory = functools.partial(TTLCache, bound, lifetime, timer)
+        checked = MemoryOptions(policy=factory, maxsize=size, typed=typed, **options)
     return decorate(Cache, checked, function)
 
 
@@ -174,7 +180,7 @@ def weak_cache_ir(
     Args:
         weak: With "keys" an entry ends when an argument is collected, and with "values" when its
             result is. Objects that take no weak reference are held until their scope ends.
-        maxsize, typed, scope, ir, key, ignore, depends_on, hasher, name, on_evict:
+        maxsize, typed, scope, pure, ir, key, ignore, depends_on, hasher, name, on_evict:
             As for `lru_cache_ir`.
 
     Raises:
@@ -202,7 +208,8 @@ def cached_ir(factory: Factory, typed: bool = True, **options: Unpack[_Keywords]
 
     Args:
         factory: Returns a new, empty `cachetools.Cache`. It is called for each scope.
-        typed, scope, ir, key, ignore, depends_on, hasher, name, on_evict: As for `lru_cache_ir`.
+        typed, scope, pure, ir, key, ignore, depends_on, hasher, name, on_evict:
+            As for `lru_cache_ir`.
 
     Raises:
         TypeError, ValueError: As for `lru_cache_ir`, or `factory` returns anything else.

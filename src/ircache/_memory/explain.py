@@ -17,10 +17,19 @@ _NEAREST_OF = 256  # Only this many of the most recent entries are compared.
 
 
 def explain_in(
-    cache: BaseCache, stores: dict[Scope, Store], scope: Scope, key: Key, label: Label
+    cache: BaseCache,
+    stores: dict[Scope, Store],
+    scope: Scope,
+    key: Key,
+    label: Label,
+    change_since: Callable[[Entry], str | None],
 ) -> Explanation:
     store = stores.pop(scope, None)
-    if store and store.find(key):
+    if store:
+        store.expire()
+    if store and (entry := store.find(key)):
+        if change := change_since(entry):
+            return Explanation("miss", f"the entry for these arguments is from before {change}")
         text = describe(key.tokens, key.objects)
         return Explanation("hit", f"this {scope.kind} scope has an entry for {text}")
     entries = store.table.entries()[-_NEAREST_OF:] if store else []

@@ -7,7 +7,7 @@ from datetime import timedelta
 from types import ModuleType
 from typing import Any, Literal, TypeAlias, get_args
 
-from .._core.options import Keywords, Options
+from .._core.options import Keywords, Options, check_flag
 from .._ir.binding import binding_of
 from .keys.hashers import Hasher, check_hasher
 from .policy import Factory
@@ -28,6 +28,9 @@ class MemoryOptions(Options):
     # It makes the cachetools cache that chooses what to evict. By default the least recent goes.
     policy: Factory | None = None
     weak: Literal["keys", "values"] | None = None
+    # The seconds that an entry lasts, where no policy keeps the time.
+    ttl: float | None = None
+    pure: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,6 +42,7 @@ class MemoryOptions(Options):
                 f"ir must be a binding's `ir` module, such as mlir.ir, or None, not {self.ir!r}"
             )
         check_hasher(self.hasher)
+        self.pure = check_flag("pure", self.pure)
 
 
 def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:

@@ -1,4 +1,4 @@
-"""The store behind `ttl_cache_ir` and `cached_ir`."""
+"""The store behind `cached_ir`, and behind a `ttl_cache_ir` with a timer of its own."""
 
 import contextlib
 import functools
@@ -11,7 +11,6 @@ from typing_extensions import override
 
 from .._core.lock import advance, guard
 from .._core.records import Bypass, BypassReason, EvictionCause, ScopeKind
-from .keys.key import Key
 from .store import REENTRANT, Store, StoreConfig
 from .table import Entry
 
@@ -97,16 +96,8 @@ class PolicyStore(Store):
         advance()
 
     @override
-    def find(self, key: Key) -> Entry | None:
-        self.expire()
-        return super().find(key)
-
-    @override
-    def get(self, key: Key) -> tuple[Entry, Any] | None:
-        entry = None if self.table.closed else super().find(key)
-        if entry and self._consult(self._use, entry) and self.table.use(entry):
-            return entry, entry.result
-        return None
+    def use(self, entry: Entry) -> bool:
+        return bool(self._consult(self._use, entry)) and super().use(entry)
 
     def _use(self, policy: Any, entry: Entry) -> bool:
         if entry in policy:

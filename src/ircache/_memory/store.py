@@ -1,11 +1,17 @@
 """One function's entries in one scope, with the least recently used evicted first."""
 
 import functools
+import operator
 import time
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
+from typing_extensions import override
+
+from .._core.contents import items_of
 from .._core.events import OnEvict, listeners, publish_eviction
 from .._core.frames import caller, origin
 from .._core.lock import guard
@@ -27,6 +33,7 @@ class StoreConfig(NamedTuple):
     metrics: Metrics
     on_evict: OnEvict | None
     maxsize: int | None
+    ttl: float | None
     has_weak_results: bool
     # These are the accelerator's classes where it is in use.
     table_class: type[Table]
@@ -45,17 +52,14 @@ class Store:
 
     def find(self, key: Key) -> Entry | None:
         """The entry for `key`. Finding it does not count as a use."""
-        return _match(key, self.table.candidates(key.tokens))
-
-    def get(self, key: Key) -> tuple[Entry, Any] | None:
-        """Use the entry for `key`, and give it with its result."""
         for entry in self.table.candidates(key.tokens):
-            # Matching may run the user's `==`, which may remove the entry.
-            if (not key.objects or key.matches(entry.objects)) and self.table.use(entry):
-                result = entry.result
-                is_gone = type(result) is Weak and (result := result()) is None
-                return None if is_gone else (entry, result)
+            if not key.objects or key.matches(entry.objects):
+                return entry
         return None
+
+    def use(self, entry: Entry) -> bool:
+        """Count a hit on `entry`, if it is still here. The user's `==` may have removed it."""
+        return self.table.use(entry)
 
     def put(
         self,
@@ -65,19 +69,24 @@ class Store:
         *,
         weakly: Iterable[Any] = (),
         can_be_checked: bool = True,
+        reads: object = None,
+        containers: Iterable[Any] = (),
     ) -> Bypass | None:
         """Store a result, unless the body or another thread has stored one meanwhile.
 
         The entry keeps none of the objects in `weakly` alive, and ends with the first to go.
+        It notes the items of `containers`, which are in the result.
         """
         if guard.is_held():
             return REENTRANT
         rivals = self.table.candidates(key.tokens)
-        if rivals and _match(key, rivals):
+        if rivals and Store.find(self, key):
             return None
         objects = tuple(key.objects)
+        contents = [part for each in containers for part in (each, items_of(each))]
         if self.config.has_weak_results and can_hold_weakly(result):
-            result = Weak(result, self._on_collected(key))
+            reference = Weak(result, self._on_collected(key))
+            contents, result = [reference if c is result else c for c in contents], reference
         if weak := {id(obj): obj for obj in weakly if can_hold_weakly(obj)}:
             # Those that the key lacks go after its own objects, where no comparison looks.
             others = weak.keys() - set(map(id, objects))
@@ -86,6 +95,9 @@ class Store:
             objects = tuple(Weak(obj, callback) if id(obj) in weak else obj for obj in objects)
         entry = self.config.entry_class(key.tokens, objects, result, origin())
         entry.seconds, entry.can_be_checked = seconds, can_be_checked
+        entry.contents = tuple(contents)
+        if reads:
+            entry.reads = reads
         return self._admit(entry, rivals)
 
     def _on_collected(self, key: Key) -> Callable[[Weak], None]:
@@ -138,6 +150,61 @@ class Store:
             guard.defer(entries.clear)
 
 
+class TimedStore(Store):
+    """Its entries also end `ttl` seconds after they were made."""
+
+    __slots__ = ("_by_age",)
+
+    def __init__(self, config: StoreConfig, scope: ScopeKind) -> None:
+        super().__init__(config, scope)
+        self._by_age: OrderedDict[Entry, None] = OrderedDict()
+
+    @override
+    def find(self, key: Key) -> Entry | None:
+        entry = super().find(key)
+        if entry and self._has_expired(entry):
+            self.evict([entry], EvictionCause.EXPIRED)
+            return None
+        return entry
+
+    def _has_expired(self, entry: Entry) -> bool:
+        return time.perf_counter() - entry.born >= (self.config.ttl or 0)
+
+    @override
+    @guard.locked
+    def _admit(self, entry: Entry, rivals: Sequence[Entry]) -> Bypass | None:
+        self.expire()
+        self._by_age[entry] = None
+        if not self._add(entry, rivals, self.config.maxsize):
+            self._by_age.pop(entry, None)
+        return None
+
+    @override
+    @guard.locked
+    def expire(self) -> None:
+        self.evict(list(takewhile(self._has_expired, self._by_age)), EvictionCause.EXPIRED)
+
+    @override
+    def _report(self, entries: list[Entry], cause: EvictionCause, by: str) -> None:
+        for entry in entries:
+            self._by_age.pop(entry, None)
+        super()._report(entries, cause, by)
+
+    @override
+    def close(self, cause: EvictionCause, by: str = "") -> None:
+        self.expire()
+        super().close(cause, by)
+
+
+def has_changed(contents: tuple[Any, ...]) -> bool:
+    """Whether a caller has changed one of the containers in `Entry.contents`."""
+    for container, items in zip(contents[::2], contents[1::2], strict=True):
+        now = items_of(container() if type(container) is Weak else container)
+        if len(now) != len(items) or not all(map(operator.is_, now, items)):
+            return True
+    return False
+
+
 def can_hold_weakly(obj: object) -> bool:
     # Some bindings' handles take weak references, but a handle's life says nothing of its IR's.
     return type(obj).__weakrefoffset__ != 0 and rule_for(type(obj)).role is None
@@ -149,10 +216,6 @@ def _collected(reference: weakref.ref[Store], tokens: tuple[Any, ...], dead: Wea
         entries = store.table.candidates(tokens)
         ended = [e for e in entries if any(obj is dead for obj in (*e.objects, e.result))]
         store.evict(ended, EvictionCause.COLLECTED)
-
-
-def _match(key: Key, entries: Iterable[Entry]) -> Entry | None:
-    return next((entry for entry in entries if key.matches(entry.objects)), None)
 
 
 def _publish(

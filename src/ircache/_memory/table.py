@@ -17,7 +17,7 @@ class Entry:
 
     __slots__ = (
         *("tokens", "objects", "result", "origin", "can_be_checked"),
-        *("hits", "serial", "born", "seconds"),
+        *("hits", "serial", "born", "seconds", "reads", "contents"),
     )
 
     def __init__(
@@ -32,6 +32,10 @@ class Entry:
         self.hits = self.serial = 0
         self.born = time.perf_counter()
         self.seconds = 0.0  # The body took this long to make the result.
+        # The `Reads` of the body's variables, if it reads any.
+        self.reads: Any = None
+        # Each list, dict or set in the result, and then a tuple of the items that it had.
+        self.contents: tuple[Any, ...] | None = None
 
 
 class Table:

@@ -20,6 +20,7 @@ _REMEDIES: dict[str, str] = {
     BypassReason.UNKEYABLE: "Teach it with register_key(), or leave it out with ignore= or key=.",
     BypassReason.SCOPE_TOO_WIDE: "It can be cached only inside the `with` of that IR.",
     BypassReason.BUILT_ELSEWHERE: "Pass that insertion point as ip=, or enter it around the call.",
+    BypassReason.SIDE_EFFECT: "If one run can stand for all, as for a pure call, give pure=True.",
     BypassReason.EDITING: "Keep edits and passes out of cached calls, and the reverse.",
     BypassReason.MUTABLE_ARGUMENT: "Have the body work on a copy.",
     BypassReason.ONE_SHOT: "Return something that can be used twice, such as a tuple.",

@@ -66,7 +66,9 @@ static int admit_part(Search *search, PyObject *part, int depth) {
         }
         return status;
     }
-    if (plan->is_special || (plan->role == VALUE && !search->has_built)) return NO;
+    /* A callable may have a closure. */
+    if (plan->is_special || (PyCallable_Check(part) && !PyType_Check(part))) return NO;
+    if (plan->role == VALUE && !search->has_built) return NO;
     bool is_alive = part == search->result;
     if (plan->role != NO_ROLE) return admit_handle(plan, part, search->scope, is_alive);
     if (!plan->is_searched) return YES;

@@ -9,6 +9,7 @@ static const double LONGEST_SAMPLE = 20e-6;
 typedef struct {
     PyObject *when;
     unsigned long thread;
+    const void *ip; /* It is what the calls pass as `ip=`, or NULL. It is only ever compared. */
     PyObject *call_scope;
     Table *table;
     ScopeTraits traits;
@@ -19,12 +20,15 @@ typedef struct {
     vectorcallfunc vectorcall;
     PyObject *cache;
     /* `attach` sets the rest. Without it, every call goes to Python. */
-    PyObject *function;
+    PyObject *function, *footprint_class, *variables;
+    PyObject *key, *depends_on; /* Each is NULL for None. */
     Counters *counters;
     KeyOptions options;
-    Py_ssize_t maxsize; /* It is negative for no bound. */
-    int can_evict;      /* It is false where evictions must be reported. */
-    Scope scope;
+    Py_ssize_t ip_position; /* It is negative if no positional parameter is named `ip`. */
+    Py_ssize_t maxsize;     /* It is negative for no bound. */
+    double ttl;             /* It is zero if entries do not expire. */
+    int can_look_up, can_store;
+    Scope scopes[2]; /* The second is for calls that pass `ip=`. */
     unsigned calls;
 } Callable;
 
@@ -32,7 +36,19 @@ typedef struct {
     PyObject *const *args;
     size_t nargsf;
     PyObject *kwnames;
+    Py_ssize_t ip_index; /* It is where `args` has an `ip=` that is not None, or negative. */
 } Call;
+
+/* What the user's code has been asked for, so that `Cache.begin` need not ask again. */
+typedef struct {
+    PyObject *hashes, *chosen, *ambient;
+} Asked;
+
+static inline PyObject *or_none(PyObject *object) { return object ? object : Py_None; }
+
+static inline PyObject *instance_of(Call call) {
+    return PyVectorcall_NARGS(call.nargsf) ? call.args[0] : NULL;
+}
 
 /* Calls a method of the cache. The last two of `stack` are filled with *args and **kwargs. */
 static PyObject *ask_python(PyObject *method, PyObject **stack, size_t size, Call call) {
@@ -71,9 +87,10 @@ static void release_scope(Scope scope) {
     Py_XDECREF(scope.table);
 }
 
-static int find_scope(Callable *self) {
-    Scope new = {Py_NewRef(PyList_GET_ITEM(shared.epoch, 0)), PyThread_get_thread_ident()};
-    PyObject *found = PyObject_CallMethodNoArgs(self->cache, names.stable_scope), *context;
+static int find_scope(Callable *self, Scope *scope, PyObject *ip) {
+    Scope new = {Py_NewRef(PyList_GET_ITEM(shared.epoch, 0)), PyThread_get_thread_ident(), ip};
+    PyObject *found = PyObject_CallMethodOneArg(self->cache, names.stable_scope, or_none(ip));
+    PyObject *context;
     int status = !found ? ERROR : found != Py_None;
     if (status == YES &&
         !PyArg_ParseTuple(found, "OO!Opp", &new.call_scope, &TableType, &new.table, &context,
@@ -82,26 +99,85 @@ static int find_scope(Callable *self) {
     }
     if (status == YES) {
         new.traits.context = context;
-        Scope old = self->scope;
-        self->scope = copy_scope(new);
+        Scope old = *scope;
+        *scope = copy_scope(new);
         release_scope(old);
     }
     Py_DECREF(new.when);
     Py_XDECREF(found);
-    return status == YES ? is_current(&self->scope) : status;
+    return status;
 }
 
-static inline int build_key(Callable *self, Key *key, Call call) {
+static inline PyObject *ip_of(Call call) {
+    return call.ip_index < 0 ? NULL : call.args[call.ip_index];
+}
+
+/* The scope that was last found for such a call, or NULL if that no longer holds. */
+static inline Scope *known_scope(Callable *self, Call call) {
+    Scope *scope = &self->scopes[call.ip_index >= 0];
+    return is_current(scope) && scope->ip == ip_of(call) ? scope : NULL;
+}
+
+static inline Py_ssize_t find_ip(Callable *self, Call call) {
+    Py_ssize_t nargs = PyVectorcall_NARGS(call.nargsf), index = -1;
+    if (nargs && self->ip_position == nargs - 1) index = nargs - 1;
+    for (Py_ssize_t i = 0; call.kwnames && i < PyTuple_GET_SIZE(call.kwnames); i++) {
+        if (PyTuple_GET_ITEM(call.kwnames, i) == names.ip) index = nargs + i;
+    }
+    return index >= 0 && call.args[index] != Py_None ? index : -1;
+}
+
+/* Whether another argument than `ip=` may choose the scope. */
+static int may_choose_scope(Call call) {
+    Py_ssize_t count = PyVectorcall_NARGS(call.nargsf);
+    count += call.kwnames ? PyTuple_GET_SIZE(call.kwnames) : 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        Plan *plan = plan_for(call.args[i]);
+        if (!plan) return give_up() == ERROR ? ERROR : YES;
+        if (i != call.ip_index && (plan->role == CONTEXT || plan->role == IR_PART)) return YES;
+    }
+    return NO;
+}
+
+/* Adds what `key=` or `depends_on` has returned, and leaves it in a tuple for Python. */
+static int add_answer(Key *key, PyObject *name, PyObject *answer, PyObject **asked) {
+    if (!answer) return give_up();
+    *asked = PyTuple_Pack(1, answer);
+    Py_DECREF(answer);
+    return *asked ? key_add(key, name, answer) : ERROR;
+}
+
+/* Whatever this returns, the key must be released. */
+static inline int build_key(Callable *self, Key *key, Call call, Asked *asked) {
     Py_ssize_t nargs = PyVectorcall_NARGS(call.nargsf);
-    return key_build(key, &self->options, call.args, nargs, call.kwnames);
+    int status;
+    key_start(key, &self->options);
+    if (!self->key) {
+        status = key_add_arguments(key, call.args, nargs, call.kwnames, call.ip_index);
+    } else if ((status = may_choose_scope(call)) == NO) {
+        PyObject *chosen = PyObject_Vectorcall(self->key, call.args, call.nargsf, call.kwnames);
+        status = add_answer(key, NULL, chosen, &asked->chosen);
+    } else if (status == YES) {
+        status = NO;
+    }
+    if (status != YES || !self->depends_on) return status;
+    PyObject *ambient = PyObject_CallNoArgs(self->depends_on);
+    return add_answer(key, shared.ambient_name, ambient, &asked->ambient);
 }
 
-/* What is known of a miss before its body runs. */
+/* What is known of a miss before its body runs. Only one of `entry` and `begun` is set. */
 typedef struct {
     Entry *entry;
+    PyObject *begun; /* It is the `Call` that `Cache.begin` gave. */
     Scope scope;
     bool can_change, holds_ir;
 } Miss;
+
+static void release_miss(Miss *miss) {
+    Py_XDECREF(miss->entry);
+    Py_XDECREF(miss->begun);
+    release_scope(miss->scope);
+}
 
 static inline void count_hit(Counters *counters, const Entry *entry) {
     counters->hits++;
@@ -112,50 +188,80 @@ static inline void count_hit(Counters *counters, const Entry *entry) {
     }
 }
 
-static int use_entry(Callable *self, Key *key, Entry *entry, PyObject **result) {
+static int use_entry(Callable *self, Call call, Key *key, Entry *entry, PyObject **result) {
     Py_INCREF(entry);
     int status = key_has_objects_of(key, entry);
-    if (status == YES && !entry->table) status = NO; /* It left during the comparison. */
+    if (status == YES && entry->reads) {
+        status = are_unchanged(self->variables, entry->reads, instance_of(call));
+    }
+    if (status == YES && entry->contents) status = has_contents(entry->contents);
+    if (status == YES && self->ttl) status = now() - entry->born < self->ttl;
+    /* It may have left during the comparisons. */
+    if (status == YES) status = entry->table && (*result = Py_XNewRef(strong(entry->result)));
     if (status == YES) {
         table_use(entry->table, entry);
         count_hit(self->counters, entry);
-        *result = Py_NewRef(entry->result);
     }
     Py_DECREF(entry);
     return status;
 }
 
-static int prepare_miss(Callable *self, Key *key, Miss *miss) {
-    *miss = (Miss){NULL, copy_scope(self->scope), key->can_change, false};
-    bool is_common = self->can_evict && !key->has_own_equality;
-    int status = is_common ? admit_key(key, miss->scope.traits, &miss->holds_ir) : NO;
+/* A new entry shares the newest one's `Reads`, if that holds. Only Python makes another. */
+static int share_reads(Callable *self, Call call, Miss *miss) {
+    Py_ssize_t count = PyTuple_GET_SIZE(self->variables);
+    Entry *newest = miss->scope.table->newest;
+    if (!count) return YES;
+    if (!newest || !newest->reads || PyList_GET_SIZE(newest->reads) != count) return NO;
+    miss->entry->reads = Py_NewRef(newest->reads);
+    /* One that reads `self` belongs to that instance. */
+    bool reads_self = PyTuple_GET_ITEM(PyTuple_GET_ITEM(self->variables, count - 1), 0) == Py_None;
+    if (reads_self && (Py_SIZE(newest) == newest->token_items ||
+                       strong(newest->items[newest->token_items]) != instance_of(call))) {
+        return NO;
+    }
+    return are_unchanged(self->variables, miss->entry->reads, instance_of(call));
+}
+
+static int prepare_miss(Callable *self, Call call, Key *key, Scope *scope, Miss *miss) {
+    if (!self->can_store || key->has_own_equality || call.ip_index >= 0) return NO;
+    *miss = (Miss){NULL, NULL, copy_scope(*scope), key->can_change, false};
+    int status = admit_key(key, miss->scope.traits, &miss->holds_ir);
     if (status == YES && !(miss->entry = key_to_entry(key))) status = ERROR;
-    if (status != YES) release_scope(miss->scope);
+    if (status == YES) status = share_reads(self, call, miss);
+    if (status != YES) {
+        release_miss(miss);
+        *miss = (Miss){NULL};
+    }
     return status;
 }
 
-/* On YES, this sets `result` for a hit, or else `miss`. On NO, it may set `hashes`. It is not
- * inlined, so that the key's stack space is free again before the body runs. */
+/* On YES, this sets `result` for a hit, or else `miss`. It is not inlined, so that the key's stack
+ * space is free again before the body runs. */
 static Py_NO_INLINE int look_up(Callable *self, Call call, PyObject **result, Miss *miss,
-                                PyObject **hashes) {
+                                Asked *asked) {
     Key key;
-    int status = build_key(self, &key, call);
-    if (status == YES) status = is_current(&self->scope); /* Keying may have run Python code. */
+    Scope *scope;
+    int status = build_key(self, &key, call, asked);
+    /* Keying may have run Python code. */
+    if (status == YES && !(scope = known_scope(self, call))) status = NO;
     if (status == YES) {
-        Entry *entry = table_first(self->scope.table, key.hash);
+        Entry *entry = table_first(scope->table, key.hash);
         while (entry && (status = key_has_tokens_of(&key, entry)) == NO) entry = entry->chain;
         if (status != ERROR) {
-            status = entry ? use_entry(self, &key, entry, result) : prepare_miss(self, &key, miss);
+            status = entry ? use_entry(self, call, &key, entry, result)
+                           : prepare_miss(self, call, &key, scope, miss);
         }
     }
-    if (status == NO && key.has_own_equality && !(*hashes = key_own_hashes(&key))) status = ERROR;
+    if (status == NO && key.has_own_equality && !(asked->hashes = key_own_hashes(&key))) {
+        status = ERROR;
+    }
     key_release(&key);
     return status;
 }
 
 static Py_NO_INLINE int is_unchanged(Callable *self, Call call, Entry *entry) {
     Key key;
-    int status = build_key(self, &key, call);
+    int status = build_key(self, &key, call, NULL);
     if (status == YES) status = key_has_tokens_of(&key, entry);
     if (status == YES) status = key_has_objects_of(&key, entry);
     key_release(&key);
@@ -168,17 +274,29 @@ static bool has_rival(Table *table, Entry *entry) {
     return other != NULL;
 }
 
+static int has_effects(PyObject *footprint) {
+    int status = is_set(footprint, names.has_emitted);
+    if (status == YES) {
+        PyObject *ended = PyObject_CallMethodNoArgs(footprint, names.end);
+        Py_XDECREF(ended);
+        status = ended ? is_set(footprint, names.effects) : ERROR;
+    }
+    return status;
+}
+
 static int keep(Callable *self, Call call, Miss *miss, PyObject *footprint) {
     Table *table = miss->scope.table;
     Entry *entry = miss->entry;
     int is_unusual = is_set(footprint, names.places);
     if (is_unusual == NO) is_unusual = is_set(footprint, names.edited);
     if (is_unusual == NO) is_unusual = is_set(footprint, names.built_anywhere);
+    if (is_unusual == NO) is_unusual = has_effects(footprint);
     int has_built = is_unusual == ERROR ? ERROR : is_set(footprint, names.built_here);
     if (has_built == ERROR) return ERROR;
     if (table->closed || is_unusual) return NO;
     int status = admit_result(entry->result, miss->scope.traits, miss->can_change, has_built);
     if (status == YES && miss->can_change) status = is_unchanged(self, call, entry);
+    if (status == YES) status = are_unchanged(self->variables, entry->reads, instance_of(call));
     if (status != YES) return status;
     PyFrameObject *caller = PyEval_GetFrame();
     if (caller) {
@@ -197,88 +315,123 @@ static int keep(Callable *self, Call call, Miss *miss, PyObject *footprint) {
     return YES;
 }
 
-/* This adds the time that is not ircache's, or that Python counts itself, to `excluded`. */
-static PyObject *run_miss(Callable *self, Call call, Miss *miss, PyObject *footprints,
-                          double *excluded) {
-    Entry *entry = miss->entry;
-    PyObject *footprint = PyObject_CallNoArgs(shared.footprint_class), *result = NULL;
-    Py_ssize_t depth = PyList_GET_SIZE(footprints);
-    if (footprint && PyList_Append(footprints, footprint) == 0) {
-        double start = now();
-        result = PyObject_Vectorcall(self->function, call.args, call.nargsf, call.kwnames);
-        entry->born = now();
-        entry->result = Py_XNewRef(result);
-        self->counters->body_seconds += *excluded = entry->seconds = entry->born - start;
-        if (!self->counters->first_seconds) self->counters->first_seconds = entry->seconds;
-        while (PyList_GET_SIZE(footprints) > depth) Py_DECREF(list_take(footprints, depth));
+/* Hands a miss to `Cache.finish`. If `result` is NULL, the body's exception is kept. */
+static int finish(Callable *self, Call call, Miss *miss, PyObject *footprint, PyObject *result,
+                  double seconds) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyObject *time = PyFloat_FromDouble(seconds);
+    PyObject *stack[8] = {self->cache,
+                          miss->begun ? miss->begun : miss->scope.call_scope,
+                          or_none((PyObject *)miss->entry),
+                          footprint,
+                          result ? result : shared.unset,
+                          time};
+    PyObject *finished = time ? ask_python(names.finish, stack, 8, call) : NULL;
+    Py_XDECREF(time);
+    Py_XDECREF(finished);
+    if (!result && give_up() == NO) {
+        PyErr_Restore(type, error, traceback);
+        return ERROR;
     }
-    int status = result ? keep(self, call, miss, footprint) : ERROR;
-    if (status == ERROR) self->counters->misses++;
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
+    return finished ? YES : ERROR;
+}
+
+/* This adds the time that is not ircache's, or that Python counts itself, to `excluded`. */
+static PyObject *run_miss(Callable *self, Call call, Miss *miss, double *excluded) {
+    ThreadLists thread;
+    if (get_thread_lists(&thread) == ERROR) return NULL;
+    PyObject *footprint = PyObject_CallNoArgs(self->footprint_class);
+    Py_ssize_t depth = PyList_GET_SIZE(thread.footprints);
+    if (!footprint || PyList_Append(thread.footprints, footprint) < 0) {
+        Py_XDECREF(footprint);
+        return NULL;
+    }
+    double start = now();
+    PyObject *result = PyObject_Vectorcall(self->function, call.args, call.nargsf, call.kwnames);
+    double end = now(), seconds = end - start;
+    self->counters->body_seconds += *excluded = seconds;
+    if (!self->counters->first_seconds) self->counters->first_seconds = seconds;
+    while (PyList_GET_SIZE(thread.footprints) > depth) {
+        Py_DECREF(list_take(thread.footprints, depth));
+    }
+    int status = NO;
+    /* An interceptor may be a check, which must be told of what is stored. */
+    if (result && miss->entry && !PyList_GET_SIZE(thread.interceptors)) {
+        miss->entry->born = end;
+        miss->entry->seconds = seconds;
+        miss->entry->result = Py_NewRef(result);
+        status = keep(self, call, miss, footprint);
+        if (status == ERROR) self->counters->misses++;
+    }
     if (status == NO) {
-        double start = now();
-        PyObject *stack[6] = {self->cache, miss->scope.call_scope, (PyObject *)entry, footprint};
-        PyObject *finished = ask_python(names.finish, stack, 6, call);
-        status = finished ? YES : ERROR;
-        Py_XDECREF(finished);
+        start = now();
+        status = finish(self, call, miss, footprint, result, seconds);
         *excluded += now() - start;
     }
     if (status == ERROR) Py_CLEAR(result);
-    Py_XDECREF(footprint);
-    Py_DECREF(entry);
-    release_scope(miss->scope);
+    Py_DECREF(footprint);
     return result;
 }
 
-/* On YES, this sets `result`. */
-static int serve(Callable *self, Call call, PyObject **result, PyObject **hashes,
-                 double *excluded) {
-    Miss miss;
-    int status = look_up(self, call, result, &miss, hashes);
-    if (status != YES || *result) return status;
-    ThreadLists thread;
-    status = get_thread_lists(&thread);
-    if (status == YES && !PyList_GET_SIZE(thread.interceptors)) {
-        return (*result = run_miss(self, call, &miss, thread.footprints, excluded)) ? YES : ERROR;
-    }
-    Py_DECREF(miss.entry);
-    release_scope(miss.scope);
-    return status == ERROR ? ERROR : NO;
+/* As `look_up`, for a call that only `Cache.begin` can judge. It never returns NO. */
+static int begin(Callable *self, Call call, PyObject **result, Miss *miss, Asked asked) {
+    PyObject *stack[6] = {self->cache, or_none(asked.hashes), or_none(asked.chosen),
+                          or_none(asked.ambient)};
+    PyObject *begun = ask_python(names.begin, stack, 6, call);
+    int is_miss = begun ? is_set(begun, names.key) : ERROR;
+    if (is_miss == YES) miss->begun = Py_NewRef(begun);
+    if (is_miss == NO) *result = PyObject_GetAttr(begun, names.result);
+    Py_XDECREF(begun);
+    return miss->begun || *result ? YES : ERROR;
 }
 
-/* Finding the current scope would open it, which a call that names its own must not do. */
-static int may_choose_scope(Call call) {
-    Py_ssize_t count = PyVectorcall_NARGS(call.nargsf);
-    count += call.kwnames ? PyTuple_GET_SIZE(call.kwnames) : 0;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        Plan *plan = plan_for(call.args[i]);
-        if (!plan) return give_up() == ERROR ? ERROR : YES;
-        if (plan->role == CONTEXT || plan->role == IR_PART) return YES;
+/* Whether the call's scope is known, so that it can be looked up here. */
+static inline int has_scope(Callable *self, Call call) {
+    if (!self->can_look_up || PyList_GET_SIZE(shared.listeners)) return NO;
+    if (call.ip_index >= 0) { /* A running body must be told that its result is there. */
+        ThreadLists thread;
+        if (get_thread_lists(&thread) == ERROR) return ERROR;
+        if (PyList_GET_SIZE(thread.footprints)) return NO;
     }
-    return NO;
+    if (known_scope(self, call)) return YES;
+    /* Finding the current scope would open it, which a call that names its own must not do. */
+    int status = may_choose_scope(call);
+    if (status != NO) return status == YES ? NO : ERROR;
+    status = find_scope(self, &self->scopes[call.ip_index >= 0], ip_of(call));
+    return status == YES ? known_scope(self, call) != NULL : status;
 }
 
 static PyObject *Callable_call(Callable *self, PyObject *const *args, size_t nargsf,
                                PyObject *kwnames) {
     Call call = {args, nargsf, kwnames};
     if (!self->cache) return PyErr_Format(PyExc_TypeError, "this function has no cache");
-    PyObject *result = NULL, *hashes = NULL;
-    int status = self->function && !PyList_GET_SIZE(shared.listeners);
-    if (status == YES && !is_current(&self->scope)) {
-        status = may_choose_scope(call);
-        status = status == NO ? find_scope(self) : status == YES ? NO : ERROR;
+    if (!self->function) return ask_python(names.call, (PyObject *[3]){self->cache}, 3, call);
+    call.ip_index = find_ip(self, call);
+    PyObject *result = NULL;
+    Asked asked = {NULL};
+    Miss miss = {NULL};
+    int status = has_scope(self, call);
+    double excluded = 0, start = status != YES || ++self->calls % SAMPLE_EVERY ? 0 : now();
+    if (status == YES) status = look_up(self, call, &result, &miss, &asked);
+    if (status == NO) {
+        start = 0; /* Python counts its own time. */
+        status = begin(self, call, &result, &miss, asked);
     }
-    if (status == YES) {
-        double excluded = 0, start = ++self->calls % SAMPLE_EVERY ? 0 : now();
-        status = serve(self, call, &result, &hashes, &excluded);
-        if (start) {
-            double sample = Py_MIN(now() - start - excluded, LONGEST_SAMPLE);
-            self->counters->overhead_seconds += SAMPLE_EVERY * sample;
-        }
+    Py_XDECREF(asked.hashes);
+    Py_XDECREF(asked.chosen);
+    Py_XDECREF(asked.ambient);
+    if (status == YES && !result) {
+        result = run_miss(self, call, &miss, &excluded);
+        release_miss(&miss);
     }
-    if (status != NO) return result;
-    PyObject *stack[4] = {self->cache, hashes};
-    result = ask_python(hashes ? names.resume : names.call, stack, hashes ? 4 : 3, call);
-    Py_XDECREF(hashes);
+    if (start) {
+        double sample = Py_MIN(now() - start - excluded, LONGEST_SAMPLE);
+        self->counters->overhead_seconds += SAMPLE_EVERY * sample;
+    }
     return result;
 }
 
@@ -292,20 +445,27 @@ static PyObject *Callable_new(PyTypeObject *type, PyObject *args, PyObject *kwar
     return (PyObject *)self;
 }
 
+#define EACH_OBJECT(self, field)                                                                   \
+    for (PyObject **field = &(self)->function; field <= &(self)->depends_on; field++)
+
 static int Callable_traverse(Callable *self, visitproc visit, void *arg) {
     Py_VISIT(self->cache);
-    Py_VISIT(self->function);
+    EACH_OBJECT(self, field) Py_VISIT(*field);
     Py_VISIT(self->options.ignored_names);
-    Py_VISIT(self->scope.call_scope);
-    Py_VISIT(self->scope.table);
+    for (int i = 0; i < 2; i++) {
+        Py_VISIT(self->scopes[i].call_scope);
+        Py_VISIT(self->scopes[i].table);
+    }
     return 0;
 }
 
 static int Callable_clear(Callable *self) {
-    Py_CLEAR(self->function);
-    Py_CLEAR(self->scope.when);
-    Py_CLEAR(self->scope.call_scope);
-    Py_CLEAR(self->scope.table);
+    EACH_OBJECT(self, field) Py_CLEAR(*field);
+    for (int i = 0; i < 2; i++) {
+        Scope old = self->scopes[i];
+        self->scopes[i] = (Scope){NULL};
+        release_scope(old);
+    }
     Py_CLEAR(self->cache);
     Py_CLEAR(self->counters);
     Py_CLEAR(self->options.ignored_names);
@@ -341,22 +501,25 @@ PyObject *adopt(PyObject *module, PyObject *args) {
 }
 
 PyObject *attach(PyObject *module, PyObject *args, PyObject *kwargs) {
-    static char *keywords[] = {"", "function", "counters", "ignored_names", "ignored_positions",
-                               "maxsize", "long_text", "typed", "can_evict", NULL};
-    Callable *self, given;
+    static char *keywords[] = {"", "function", "counters", "footprint_class", "variables", "key",
+                               "depends_on", "ignored_names", "ignored_positions", "ip_position",
+                               "maxsize", "long_text", "ttl", "typed", "can_look_up", "can_store",
+                               NULL};
+    Callable *self, given = {.cache = NULL};
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "O!$OO!O!Knnpp", keywords, &CallableType, &self, &given.function,
-            &CountersType, &given.counters, &PyTuple_Type, &given.options.ignored_names,
-            &given.options.ignored_positions, &given.maxsize, &given.options.long_text,
-            &given.options.typed, &given.can_evict)) {
+            args, kwargs, "O!$OO!OO!OOO!Knnndppp", keywords, &CallableType, &self, &given.function,
+            &CountersType, &given.counters, &given.footprint_class, &PyTuple_Type, &given.variables,
+            &given.key, &given.depends_on, &PyTuple_Type, &given.options.ignored_names,
+            &given.options.ignored_positions, &given.ip_position, &given.maxsize,
+            &given.options.long_text, &given.ttl, &given.options.typed, &given.can_look_up,
+            &given.can_store)) {
         return NULL;
     }
     if (self->function) return PyErr_Format(PyExc_TypeError, "this function is attached already");
-    self->function = Py_NewRef(given.function);
-    self->counters = (Counters *)Py_NewRef(given.counters);
-    self->options = given.options;
+    size_t start = offsetof(Callable, function);
+    memcpy((char *)self + start, (char *)&given + start, sizeof given - start);
+    EACH_OBJECT(self, field) *field = *field == Py_None ? NULL : Py_NewRef(*field);
+    Py_INCREF(self->counters);
     Py_INCREF(self->options.ignored_names);
-    self->maxsize = given.maxsize;
-    self->can_evict = given.can_evict;
     Py_RETURN_NONE;
 }

@@ -36,22 +36,12 @@ static int add_items(Key *key, PyObject *tag, PyObject *items, int depth) {
     return status;
 }
 
-static int add_parts(Key *key, Plan *plan, PyObject *object, int depth) {
-    key->can_change = true;
-    PyObject *tag = Py_NewRef(plan->tag), *parts = call_borrowed(plan->parts, &object, 1);
-    bool is_sequence = parts && (PyTuple_CheckExact(parts) || PyList_CheckExact(parts));
-    int status = is_sequence ? add_items(key, tag, parts, depth) : give_up();
-    Py_XDECREF(parts);
-    Py_DECREF(tag);
-    return status;
-}
-
-static int add_state(Key *key, PyObject *object, int depth) {
+static int add_state(Key *key, PyObject *tag, PyObject *object, int depth) {
     key->can_change = true;
     PyObject *state = PyObject_GenericGetDict(object, NULL), *name, *value;
     if (!state) return give_up();
     Py_ssize_t position = 0, left = PyDict_GET_SIZE(state);
-    int status = depth < MAX_DEPTH ? push(key, shared.state_tag, NULL, 2 * left, NULL) : NO;
+    int status = depth < MAX_DEPTH ? push(key, tag, NULL, 2 * left, NULL) : NO;
     for (; status == YES && PyDict_Next(state, &position, &name, &value); left--) {
         Py_INCREF(name);
         Py_INCREF(value);
@@ -64,14 +54,45 @@ static int add_state(Key *key, PyObject *object, int depth) {
     return status == YES && left ? NO : status;
 }
 
+static int add_slots(Key *key, Plan *plan, PyObject *object, int depth) {
+    Py_ssize_t count = PyTuple_GET_SIZE(plan->slot_names);
+    int status = depth < MAX_DEPTH ? push(key, plan->tag, NULL, 2 * count, NULL) : NO;
+    for (Py_ssize_t i = 0; status == YES && i < count; i++) {
+        PyObject *name = PyTuple_GET_ITEM(plan->slot_names, i);
+        PyObject *value = read_attribute(object, name);
+        status = value ? add(key, name, depth + 1) : NO;
+        if (status == YES) status = add(key, value, depth + 1);
+        Py_XDECREF(value);
+    }
+    return status;
+}
+
+static int add_parts(Key *key, Plan *plan, PyObject *object, int depth) {
+    key->can_change = true;
+    int status;
+    Py_INCREF(plan);
+    if (plan->is_record) {
+        status = add_state(key, plan->tag, object, depth);
+    } else if (plan->slot_names) {
+        status = add_slots(key, plan, object, depth);
+    } else {
+        PyObject *parts = PyObject_CallOneArg(plan->parts, object);
+        bool is_sequence = parts && (PyTuple_CheckExact(parts) || PyList_CheckExact(parts));
+        status = is_sequence ? add_items(key, plan->tag, parts, depth) : give_up();
+        Py_XDECREF(parts);
+    }
+    Py_DECREF(plan);
+    return status;
+}
+
+/* The hash stays an int, since some bindings' hashes do not fit a signed word. */
 static int add_handle(Key *key, Plan *plan, PyObject *object, int depth) {
     bool has_state = plan->kind == WRAPPER;
     PyObject *tag = Py_NewRef(plan->tag), *hash = call_borrowed(plan->hash, &object, 1);
-    Py_ssize_t number = hash ? PyLong_AsSsize_t(hash) : -1;
-    int status = number == -1 ? give_up() : push(key, tag, NULL, number, object);
+    int status = hash && PyLong_CheckExact(hash) ? push(key, tag, hash, 0, object) : give_up();
     Py_XDECREF(hash);
     Py_DECREF(tag);
-    return status == YES && has_state ? add_state(key, object, depth) : status;
+    return status == YES && has_state ? add_state(key, shared.state_tag, object, depth) : status;
 }
 
 static int add_own_equality(Key *key, Plan *plan, PyObject *object) {
@@ -130,20 +151,31 @@ static inline int add_argument(Key *key, PyObject *name, PyObject *object, bool 
     return status;
 }
 
-/* Whatever this returns, the key must be released. */
-int key_build(Key *key, const KeyOptions *options, PyObject *const *args, Py_ssize_t nargs,
-              PyObject *kwnames) {
+/* Whatever happens next, the key must be released. */
+void key_start(Key *key, const KeyOptions *options) {
     key->options = options;
     key->hash = 0;
     key->count = key->object_count = 0;
     key->can_change = key->has_own_equality = false;
+}
+
+/* `name` is NULL for a positional argument. */
+int key_add(Key *key, PyObject *name, PyObject *object) {
+    return add_argument(key, name, object, false);
+}
+
+/* The argument at `ip_index`, if that is one, has chosen the scope. */
+int key_add_arguments(Key *key, PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames,
+                      Py_ssize_t ip_index) {
+    const KeyOptions *options = key->options;
     int status = YES;
-    for (Py_ssize_t i = 0; status == YES && i < nargs; i++) {
+    for (Py_ssize_t i = 0; status == YES && i < nargs && i != ip_index; i++) {
         status = add_argument(key, NULL, args[i], i < 64 && options->ignored_positions >> i & 1);
     }
     for (Py_ssize_t i = 0; status == YES && kwnames && i < PyTuple_GET_SIZE(kwnames); i++) {
         PyObject *name = PyTuple_GET_ITEM(kwnames, i), *ignored = options->ignored_names;
         if (!PyUnicode_CheckExact(name)) return NO;
+        if (nargs + i == ip_index) continue;
         int is_ignored = PyTuple_GET_SIZE(ignored) ? PySequence_Contains(ignored, name) : 0;
         status = is_ignored < 0 ? ERROR : add_argument(key, name, args[nargs + i], is_ignored);
     }
@@ -181,23 +213,26 @@ int key_has_tokens_of(const Key *key, const Entry *entry) {
     return Py_SIZE(entry) - entry->token_items >= key->object_count;
 }
 
+/* The pair is a stored object and an argument. */
+static int are_equal(PyObject **pair, bool has_own_equality) {
+    int status = has_own_equality ? is_plain_data(pair[0]) : YES;
+    if (status != YES) return status;
+    Plan *plan = plan_for(pair[1]);
+    PyObject *answer = plan ? call_borrowed(plan->equal, pair, 2) : NULL;
+    Py_XDECREF(answer);
+    return answer == Py_True ? YES : give_up();
+}
+
 int key_has_objects_of(const Key *key, const Entry *entry) {
     for (int i = 0, seen = 0; seen < key->object_count; i++) {
         if (!key->tokens[i].object) continue;
         PyObject *const *stored = entry->items + entry->token_items;
         PyObject *summary = key->tokens[i].has_own_equality ? stored[seen++] : NULL;
-        PyObject *pair[] = {stored[seen++], key->tokens[i].object};
-        int status = summary ? matches_summary(pair[1], summary) : YES;
-        if (status == YES && pair[0] == pair[1]) continue;
-        if (status == YES && summary) status = is_plain_data(pair[0]);
+        PyObject *pair[] = {Py_XNewRef(strong(stored[seen++])), key->tokens[i].object};
+        int status = !pair[0] ? NO : summary ? matches_summary(pair[1], summary) : YES;
+        if (status == YES && pair[0] != pair[1]) status = are_equal(pair, summary != NULL);
+        Py_XDECREF(pair[0]);
         if (status != YES) return status;
-        Plan *plan = plan_for(pair[1]);
-        bool is_weak = PyWeakref_CheckRef(pair[0]);
-        PyObject *answer = is_weak ? PyObject_CallNoArgs(pair[0])
-                           : plan  ? call_borrowed(plan->equal, pair, 2)
-                                   : NULL;
-        Py_XDECREF(answer);
-        if (answer != (is_weak ? pair[1] : Py_True)) return give_up();
     }
     return YES;
 }
@@ -225,7 +260,7 @@ PyObject *key_own_hashes(const Key *key) {
     for (const Token *token = key->tokens; hashes && token < key->tokens + key->count; token++) {
         if (!token->has_own_equality) continue;
         PyObject *id = PyLong_FromVoidPtr(token->object);
-        PyObject *pair = id ? Py_BuildValue("On", token->object, token->number) : NULL;
+        PyObject *pair = id ? PyTuple_Pack(2, token->object, token->payload) : NULL;
         if (!pair || PyDict_SetItem(hashes, id, pair) < 0) Py_CLEAR(hashes);
         Py_XDECREF(id);
         Py_XDECREF(pair);

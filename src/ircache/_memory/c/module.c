@@ -6,14 +6,14 @@ Names names;
 
 static PyObject *take_shared(PyObject *module, PyObject *args, PyObject *kwargs) {
     static char *keywords[] = {"epoch", "local", "listeners", "insertion_points", "left",
-                               "note_place", "footprint_class", "keyword_tag", "state_tag",
-                               "plan_for", NULL};
+                               "note_place", "note_op", "unset", "weak_class", "ambient_name",
+                               "keyword_tag", "state_tag", "plan_for", NULL};
     Shared given;
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "$O!OO!O!OOOOOO", keywords, &PyList_Type, &given.epoch, &given.local,
+            args, kwargs, "$O!OO!O!OOOOOOOOO", keywords, &PyList_Type, &given.epoch, &given.local,
             &PyList_Type, &given.listeners, &PyDict_Type, &given.insertion_points, &given.left,
-            &given.note_place, &given.footprint_class, &given.keyword_tag, &given.state_tag,
-            &given.plan_for)) {
+            &given.note_place, &given.note_op, &given.unset, &given.weak_class,
+            &given.ambient_name, &given.keyword_tag, &given.state_tag, &given.plan_for)) {
         return NULL;
     }
     /* Wrappers may be called until the very end of the process, so these are never released. */
@@ -22,13 +22,15 @@ static PyObject *take_shared(PyObject *module, PyObject *args, PyObject *kwargs)
     Py_RETURN_NONE;
 }
 
-static bool is_alive(PyObject *reference) {
+/* The object is borrowed, or NULL if it is gone. */
+PyObject *referent(PyObject *reference) {
 #if PY_VERSION_HEX >= 0x030D0000
     PyObject *object;
     if (PyWeakref_GetRef(reference, &object) > 0) Py_DECREF(object);
-    return object != NULL;
+    return object;
 #else
-    return PyWeakref_GET_OBJECT(reference) != Py_None;
+    PyObject *object = PyWeakref_GET_OBJECT(reference);
+    return object == Py_None ? NULL : object;
 #endif
 }
 
@@ -45,7 +47,7 @@ int get_thread_lists(ThreadLists *lists) {
     static PyObject *last_thread; /* This is a weak reference. */
     static ThreadLists last;
     uint64_t id = PyThreadState_GetID(PyThreadState_Get());
-    if (last_thread && id == last_id && is_alive(last_thread)) {
+    if (last_thread && id == last_id && referent(last_thread)) {
         *lists = last;
         return YES;
     }
@@ -90,9 +92,10 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__speedups(void) {
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-    if (!(INTERN(call) && INTERN(current) && INTERN(finish) && INTERN(resume) &&
-          INTERN(stable_scope) && INTERN(tree) && INTERN(built_anywhere) && INTERN(built_here) &&
-          INTERN(edited) && INTERN(places))) {
+    if (!(INTERN(begin) && INTERN(call) && INTERN(current) && INTERN(finish) && INTERN(ip) &&
+          INTERN(key) && INTERN(result) && INTERN(stable_scope) && INTERN(tree) &&
+          INTERN(built_anywhere) && INTERN(built_here) && INTERN(edited) && INTERN(end) &&
+          INTERN(effects) && INTERN(has_emitted) && INTERN(places))) {
         return NULL;
     }
     PyTypeObject *types[] = {&CallableType, &CountersType, &EntryType,

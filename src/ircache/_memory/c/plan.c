@@ -31,14 +31,15 @@ PyObject *forget_class(PyObject *module, PyObject *class_id) {
 
 static PyObject *Plan_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     static char *keywords[] = {"tag", "untyped_tag", "parts", "hash", "equal", "context_of",
-                               "stored_context", "kind", "role", "is_special", "is_searched",
-                               "has_slots", NULL};
+                               "slot_names", "stored_context", "kind", "role", "is_record",
+                               "is_special", "is_searched", "has_slots", NULL};
     Plan *self = (Plan *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     int is_parsed = PyArg_ParseTupleAndKeywords(
-        args, kwargs, "$OOOOOOOiippp", keywords, &self->tag, &self->untyped_tag, &self->parts,
-        &self->hash, &self->equal, &self->context_of, &self->stored_context, &self->kind,
-        &self->role, &self->is_special, &self->is_searched, &self->has_slots);
+        args, kwargs, "$OOOOOOOOiipppp", keywords, &self->tag, &self->untyped_tag, &self->parts,
+        &self->hash, &self->equal, &self->context_of, &self->slot_names, &self->stored_context,
+        &self->kind, &self->role, &self->is_record, &self->is_special, &self->is_searched,
+        &self->has_slots);
     EACH_OBJECT(self, field) *field = is_parsed && *field != Py_None ? Py_NewRef(*field) : NULL;
     if (!is_parsed) Py_CLEAR(self);
     return (PyObject *)self;

@@ -36,14 +36,15 @@ static inline int is_set(PyObject *object, PyObject *name) {
 /* What `accelerator.py` hands over. */
 typedef struct {
     PyObject *epoch; /* A list of one token. See `_core/lock.py`. */
-    PyObject *local, *listeners, *insertion_points, *left, *note_place, *footprint_class;
-    PyObject *keyword_tag, *state_tag, *plan_for;
+    PyObject *local, *listeners, *insertion_points, *left, *note_place, *note_op;
+    PyObject *unset, *weak_class, *ambient_name, *keyword_tag, *state_tag, *plan_for;
 } Shared;
 extern Shared shared;
 
 typedef struct {
-    PyObject *call, *current, *finish, *resume, *stable_scope, *tree;
-    PyObject *built_anywhere, *built_here, *edited, *places; /* These are a `Footprint`'s. */
+    PyObject *begin, *call, *current, *finish, *ip, *key, *result, *stable_scope, *tree;
+    /* These are a `Footprint`'s. */
+    PyObject *built_anywhere, *built_here, *edited, *effects, *end, *has_emitted, *places;
 } Names;
 extern Names names;
 
@@ -54,6 +55,12 @@ typedef struct {
 
 int get_thread_lists(ThreadLists *lists);
 PyObject *list_take(PyObject *list, Py_ssize_t index);
+PyObject *referent(PyObject *reference);
+
+/* Borrows what a stored object stands for. It is NULL for a `Weak` whose object is gone. */
+static inline PyObject *strong(PyObject *stored) {
+    return Py_IS_TYPE(stored, (PyTypeObject *)shared.weak_class) ? referent(stored) : stored;
+}
 
 /* ---- table.c: the classes of `table.py`, and `Counters` ---- */
 
@@ -66,6 +73,7 @@ typedef struct {
 typedef struct Entry {
     PyObject_VAR_HEAD
     PyObject *result;
+    PyObject *reads, *contents; /* Each reads as None while it is NULL. */
     PyObject *origin_code; /* It is NULL if the origin is unknown. */
     int origin_offset;
     char can_be_checked;
@@ -125,8 +133,8 @@ enum { NO_ROLE = 0, UNIQUED = 1, CONTEXT = 3, VALUE = 5, IR_PART = 7 };
 /* The fields of a class's `Rule`, with NULL for None. */
 typedef struct {
     PyObject_HEAD
-    PyObject *tag, *untyped_tag, *parts, *hash, *equal, *context_of, *stored_context;
-    int kind, role, is_special, is_searched, has_slots;
+    PyObject *tag, *untyped_tag, *parts, *hash, *equal, *context_of, *slot_names, *stored_context;
+    int kind, role, is_record, is_special, is_searched, has_slots;
 } Plan;
 
 typedef struct {
@@ -191,8 +199,10 @@ static inline bool is_ambiguous(double number) {
     return isnan(number) || (number == 0 && signbit(number));
 }
 
-int key_build(Key *key, const KeyOptions *options, PyObject *const *args, Py_ssize_t nargs,
-              PyObject *kwnames);
+void key_start(Key *key, const KeyOptions *options);
+int key_add_arguments(Key *key, PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames,
+                      Py_ssize_t ip_index);
+int key_add(Key *key, PyObject *name, PyObject *object);
 void key_release(Key *key);
 int key_has_tokens_of(const Key *key, const Entry *entry);
 int key_has_objects_of(const Key *key, const Entry *entry);
@@ -203,6 +213,12 @@ PyObject *key_own_hashes(const Key *key);
 
 int is_plain_data(PyObject *object);
 int matches_summary(PyObject *object, PyObject *summary);
+
+/* ---- reads.c: the common cases of `reads.py`, and of `has_changed` in `store.py` ---- */
+
+PyObject *read_attribute(PyObject *object, PyObject *name);
+bool are_unchanged(PyObject *variables, PyObject *reads, PyObject *instance);
+bool has_contents(PyObject *contents);
 
 /* ---- admission.c: the common cases of `admission.py` ---- */
 

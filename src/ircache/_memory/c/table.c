@@ -103,10 +103,12 @@ static PyObject *Entry_origin(Entry *self, void *unused) {
     return Py_BuildValue("Oi", self->origin_code, self->origin_offset);
 }
 
-/* An entry never changes, so like a tuple it needs no tp_clear. */
+/* Any cycle through an entry runs through a table or a list, so it needs no tp_clear. */
 static int Entry_traverse(Entry *self, visitproc visit, void *arg) {
     for (Py_ssize_t i = 0; i < Py_SIZE(self); i++) Py_VISIT(self->items[i]);
     Py_VISIT(self->result);
+    Py_VISIT(self->reads);
+    Py_VISIT(self->contents);
     return 0;
 }
 
@@ -114,6 +116,8 @@ static void Entry_dealloc(Entry *self) {
     PyObject_GC_UnTrack(self);
     for (Py_ssize_t i = 0; i < Py_SIZE(self); i++) Py_XDECREF(self->items[i]);
     Py_XDECREF(self->result);
+    Py_XDECREF(self->reads);
+    Py_XDECREF(self->contents);
     Py_XDECREF(self->origin_code);
     PyObject_GC_Del(self);
 }
@@ -135,6 +139,8 @@ PyTypeObject EntryType = {
     },
     .tp_members = (PyMemberDef[]){
         {"result", T_OBJECT_EX, offsetof(Entry, result), READONLY},
+        {"reads", T_OBJECT, offsetof(Entry, reads)},
+        {"contents", T_OBJECT, offsetof(Entry, contents)},
         {"born", T_DOUBLE, offsetof(Entry, born), READONLY},
         {"seconds", T_DOUBLE, offsetof(Entry, seconds)},
         {"can_be_checked", T_BOOL, offsetof(Entry, can_be_checked)},

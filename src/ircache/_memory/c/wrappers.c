@@ -106,7 +106,6 @@ static int note_here(PyObject *footprints) {
 
 static int note_new_op(Wrapper *self, PyObject *footprints, PyObject *const *args,
                        Py_ssize_t count) {
-    if (self->flag && count <= 2) return YES; /* It wraps an op that exists. */
     for (Py_ssize_t i = 0; i < count; i++) {
         if (args[i] == Py_False || PyObject_TypeCheck(args[i], (PyTypeObject *)self->cls)) {
             return call_back(shared.note_place, args[i], NULL);
@@ -121,16 +120,20 @@ static PyObject *call_creator(PyObject *wrapper, PyObject *const *args, size_t n
     ThreadLists thread;
     if (get_thread_lists(&thread) == ERROR) return NULL;
     Py_ssize_t count = PyVectorcall_NARGS(nargsf) + (kwnames ? PyTuple_GET_SIZE(kwnames) : 0);
-    if (PyList_GET_SIZE(thread.footprints) &&
-        note_new_op(self, thread.footprints, args, count) == ERROR) {
-        return NULL;
-    }
+    /* With fewer arguments, `__init__` wraps an op that exists. */
+    bool is_noted = PyList_GET_SIZE(thread.footprints) && !(self->flag && count <= 2);
+    if (is_noted && note_new_op(self, thread.footprints, args, count) == ERROR) return NULL;
     Py_ssize_t last = PyList_GET_SIZE(thread.interceptors) - 1;
-    if (last < 0) return PyObject_Vectorcall(self->original, args, nargsf, kwnames);
     /* Binding a method is the way to put the original before the other arguments. */
-    PyObject *bound = PyMethod_New(PyList_GET_ITEM(thread.interceptors, last), self->original);
-    PyObject *result = bound ? PyObject_Vectorcall(bound, args, nargsf, kwnames) : NULL;
-    Py_XDECREF(bound);
+    PyObject *create = last < 0
+                           ? Py_NewRef(self->original)
+                           : PyMethod_New(PyList_GET_ITEM(thread.interceptors, last), self->original);
+    PyObject *result = create ? PyObject_Vectorcall(create, args, nargsf, kwnames) : NULL;
+    Py_XDECREF(create);
+    if (result && is_noted &&
+        call_back(shared.note_op, self->flag ? args[0] : result, NULL) == ERROR) {
+        Py_CLEAR(result);
+    }
     return result;
 }
 

@@ -16,7 +16,7 @@ from ..._ir.binding import Handle
 from ..._ir.comparison import IRComparison
 from ..._ir.scratch import scratch
 from ..._ir.uses import addresses_in, handle_address, root_of
-from ..hooks.building import unrecorded
+from ..hooks.building import unrecorded, without_effects
 from ..hooks.threads import local
 from ..keys.describe import describe
 from ..keys.key import Key
@@ -96,7 +96,7 @@ def check_hit(
     body = cache.function
     snapshot = Snapshot([*args, *kwargs.values(), *cells(body), *named_globals(body)])
     is_visible = rerun.visibility(cached)
-    with rerun.active():
+    with rerun.active(), without_effects():
         fresh = rerun.run(functools.partial(body, *args, **kwargs))
         new = rerun.addresses()
         difference = _first_difference(rerun, new, cached, fresh, is_visible)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..._ir.binding import Binding, Handle
 from ..._ir.scratch import is_private
+from .effects import Emitted, judge_running_bodies, note_op
 from .threads import all_threads, local
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ class Place(NamedTuple):
     was_empty: bool
 
 
-class Footprint:
+class Footprint(Emitted):
     """Where one running body has built, and what it has edited.
 
     It has no `__init__`, so that the accelerator can make one without running Python code.
@@ -53,18 +54,31 @@ class Footprint:
         self.built_anywhere, self.places = True, {}
 
 
+class TrustedFootprint(Footprint):
+    is_trusted = True
+
+
+class DefiningFootprint(Footprint):
+    may_define = True
+
+
 def wrap_creator(original: Callable[..., Any], binding: Binding) -> Callable[..., Any]:
     """Wrap a function that makes ops. `c/wrappers.c` has a quicker version."""
 
     def create(*args: Any, **kwargs: Any) -> Any:
         thread = local.thread
-        if thread.footprints and makes_op(original, args, kwargs):
+        is_noted = thread.footprints and makes_op(original, args, kwargs)
+        if is_noted:
             given = (*args, *kwargs.values())
             ips = (a for a in given if a is False or issubclass(type(a), binding.InsertionPoint))
             note_place(next(ips, None))
         if thread.interceptors:
-            return thread.interceptors[-1](original, *args, **kwargs)
-        return original(*args, **kwargs)
+            result = thread.interceptors[-1](original, *args, **kwargs)
+        else:
+            result = original(*args, **kwargs)
+        if is_noted:
+            note_op(args[0] if result is None else result)
+        return result
 
     return create
 
@@ -111,6 +125,8 @@ class EditedFrame(tuple[Any, Any, Any]):
 def note_edit(is_announced: bool) -> None:
     """Note that blocks are about to change, whether or not the scopes are told."""
     thread = local.thread
+    if thread.footprints:
+        judge_running_bodies()
     if not (thread.recordings and is_private()):  # What a check erases was never listed.
         seen_blocks.clear()
     if not (is_announced or is_private()):
@@ -130,8 +146,17 @@ def note_change(context_id: int | None) -> None:
         body.edited |= {context_id}
 
 
-def note_free(context_id: int | None) -> None:
-    """Note that IR may be freed, and release the handles that were noted while they are alive."""
+def note_module(root: int) -> None:
+    """Note that the running bodies have made a Module, so that its ops are none of the caller's."""
+    for body in local.thread.footprints:
+        body.note_own(root)
+
+
+def note_free(context_id: int | None, root: int | None = None) -> None:
+    """Note that IR may be freed, and release the handles that were noted while they are alive.
+
+    `root` is the address of a Module that has been freed.
+    """
     seen_blocks.clear()
     for thread in all_threads():
         is_inside = any(id(frame[2]) == context_id for frame in thread.frames.copy())
@@ -139,6 +164,8 @@ def note_free(context_id: int | None) -> None:
             for body in thread.footprints.copy():
                 body.edited |= {context_id}
                 body.has_moved_ir = True
+                if root:
+                    body.forget_module(root)
                 if body.places:
                     body.forget_places()
             for recording in thread.recordings.copy():
@@ -146,10 +173,22 @@ def note_free(context_id: int | None) -> None:
 
 
 @contextlib.contextmanager
+def without_effects() -> Iterator[None]:
+    """Keep the ops of this block from counting as effects of the bodies that are running."""
+    footprints = local.thread.footprints
+    depth = len(footprints)
+    try:
+        footprints.append(TrustedFootprint())
+        yield
+    finally:
+        del footprints[depth:]
+
+
+@contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
     """Hide where this block builds from the bodies that are running."""
     footprints, interceptors = local.thread.footprints, local.thread.interceptors
-    depths, barrier = (len(footprints), len(interceptors)), Footprint()
+    depths, barrier = (len(footprints), len(interceptors)), TrustedFootprint()
     barrier.built_anywhere = True
     try:
         footprints.append(barrier)

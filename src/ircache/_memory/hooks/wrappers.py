@@ -15,8 +15,8 @@ from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from ..._core.imports import after_import
-from ..._ir.binding import Binding, Handle, discover
-from ..._ir.editors import Reach, reach_of
+from ..._ir.binding import Binding, Handle, Role, classify, discover, is_live
+from ..._ir.editors import INDIRECT_EDITORS, IndirectEditors, Reach, may_move, reach_of
 from ..._ir.natives import (
     MODULE_MAKERS,
     OP_CREATORS,
@@ -28,6 +28,7 @@ from ..._ir.natives import (
 )
 from .attribute_maps import owner_of_attributes, watch_attribute_maps
 from .building import note_edit, note_free
+from .effects import note_op
 from .patching import Function, MakeWrapper, Patcher
 from .threads import local
 
@@ -35,7 +36,8 @@ from .threads import local
 class Observer(NamedTuple):
     """Callbacks that run when a wrapped function is called."""
 
-    module_made: Callable[[Handle], None]
+    # Takes a Module that ircache has not seen before, and whether it has just been made.
+    module_made: Callable[[Handle, bool], None]
     # Takes a name such as "Operation.erase", the edit's arguments and its reach. It makes the
     # edit by calling the last parameter.
     edit: Callable[[str, Sequence[Any], Reach, Callable[[], Any]], Any]
@@ -90,7 +92,7 @@ class Hooks:
         with self._lock:
             if self._wrappers is None:
                 self._wrappers = connect()
-                after_import(is_in_libraries, self.scan)
+                after_import(lambda n: is_in_libraries(n) or n in INDIRECT_EDITORS, self.scan)
                 self.scan()
 
     def scan(self, imported: ModuleType | None = None) -> None:
@@ -109,6 +111,9 @@ class Hooks:
                 self._scanned.add(name)
                 for native in natives_of(name, module):
                     self._wrap_native(native, patcher)
+            for name, indirect in INDIRECT_EDITORS.items():
+                if cls := getattr(sys.modules.get(name), indirect.cls, None):
+                    self._wrap_indirect(cls, indirect, patcher)
             for binding in discover():
                 if binding not in self._wrapped_bindings:
                     self._wrapped_bindings.add(binding)
@@ -176,12 +181,30 @@ class Hooks:
         patcher.wrap(native.function, make)
         patcher.replace(native.owner, native.name, make)
 
+    def _wrap_indirect(self, cls: type, indirect: IndirectEditors, patcher: Patcher) -> None:
+        def wrap(editor: Editor, path: str, original: Function) -> Function:
+            announce = self._edit(editor, path, lambda module, call: call())
+
+            def edit(holder: Any, /, *args: Any, **kwargs: Any) -> Any:
+                call = functools.partial(original, holder, *args, **kwargs)
+                module = getattr(holder, indirect.attribute, None)
+                return call() if module is None else announce(module, call)
+
+            return edit
+
+        for name in vars(cls).keys() & indirect.methods:
+            if id(function := unwrap(vars(cls)[name])) not in self.editors:
+                path = f"api.{cls.__name__}.{name}"
+                editor = Editor(f"{cls.__module__}.{cls.__name__}.{name}", function, Reach.SYMBOLS)
+                self.editors[id(function)] = editor
+                patcher.replace(cls, name, functools.partial(wrap, editor, path))
+
     def _module_maker(self, original: Function) -> Function:
         def make_module(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             for item in result if isinstance(result, list | tuple) else [result]:
                 if any(isinstance(item, b.ir.Module) for b in tuple(self._wrapped_bindings)):
-                    self._watch(item)
+                    self._watch(item, is_new=True)
             return result
 
         return make_module
@@ -194,21 +217,31 @@ class Hooks:
 
         return get
 
-    def _watch(self, module: Handle) -> None:
+    def _watch(self, module: Handle, is_new: bool = False) -> None:
         if id(module) not in self._modules:
             self._modules[id(module)] = module
-            self._observer.module_made(module)
+            self._observer.module_made(module, is_new)
+
+    def _note_inserted(self, args: Sequence[Any]) -> None:
+        """To put an op in a block is to emit it, whether it was parsed or is older than the body."""
+        for arg in args:
+            if (handle := classify(type(arg))) and handle.role is Role.OPERATION and is_live(arg):
+                note_op(arg)
+                break
 
     def _edit(self, editor: Editor, path: str, original: Function) -> Function:
         observer, method = self._observer, path.partition(".")[2] or path
         # Any other may call back into Python, so it is announced even while nothing is cached.
         is_leaf = path.startswith("ir.")
         is_attribute, deletes = path.startswith("ir.OpAttributeMap."), path.endswith("__delitem__")
+        inserts = may_move(path) and "detach" not in path
 
         def edit(*args: Any, **kwargs: Any) -> Any:
             if editor.is_harmless:
                 return original(*args, **kwargs)
             is_announced = not is_leaf or bool(observer.contexts)
+            if inserts and local.thread.footprints:
+                self._note_inserted(args)
             if not is_attribute:
                 note_edit(is_announced)
             if not is_announced:

@@ -42,7 +42,7 @@ class Arguments(Parameters):
             return Split(args, kwargs, None, None)
         given = kwargs if is_plain else self.by_name(args, kwargs)
         ip, context = given.get("ip"), given.get("context")
-        if ip is not None and not _is_ip(ip):
+        if ip is not None and not is_ip(ip):
             ip = None
         if context is not None and (
             rule_for(type(context)).role is not Role.CONTEXT
@@ -60,6 +60,6 @@ class Arguments(Parameters):
         return Split(args, kwargs, ip, context)
 
 
-def _is_ip(obj: object) -> bool:
+def is_ip(obj: object) -> bool:
     binding = rule_for(type(obj)).binding
     return binding is not None and isinstance(obj, binding.InsertionPoint)

@@ -30,6 +30,8 @@ from .rules import (
     untyped_token,
 )
 
+# The result of `depends_on` is keyed as a further keyword, under a name that no parameter has.
+DEPENDS_ON = "depends_on()"
 # A container with more tokens than this is spelled out once, however often it occurs.
 _LONG_SPAN = 256
 _NOTHING: Mapping[int, Any] = MappingProxyType({})

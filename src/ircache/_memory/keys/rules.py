@@ -67,9 +67,13 @@ class Rule(Shape):
     emits_ir: bool = False
     # Whether `parts` gives names and values in turn.
     is_named: bool = False
+    # The attributes that `parts` gives, where they are all in slots.
+    slot_names: tuple[str, ...] | None = None
     is_mutable: bool = False
     # Whether instances may hold objects that are no attributes, as closures and arrays do.
     hides_parts: bool = False
+    # Whether instances stand for a value of the trace that is running, as JAX's tracers do.
+    is_tracer: bool = False
     # The rest is for handles. Only `stored_context` may be asked of one that might be dead.
     binding: Binding | None = None
     role: Role | None = None
@@ -85,6 +89,12 @@ KEYWORD = Rule("keyword", Kind.ATOM)
 STATE = Rule("state", Kind.PARTS, is_named=True)
 SHARED = Rule("shared", Kind.ATOM)
 _LOCATION = Rule("Location", Kind.PARTS)
+_TRACERS = (
+    ("jax._src.core", "Tracer"),
+    ("torch.fx.proxy", "Proxy"),
+    ("torch._subclasses.fake_tensor", "FakeTensor"),
+    ("torch._subclasses.functional_tensor", "FunctionalTensor"),
+)
 _uniqued: dict[type, Rule] = {}
 
 
@@ -116,6 +126,7 @@ def _make_rule(cls: type) -> Rule:
         rule.context_of, rule.stored_context = handle.context_of, handle.stored_context
     rule.read_class(cls)
     rule.is_searched &= not handle
+    rule.is_tracer = any(_is_subclass(cls, *base) for base in _TRACERS)
     is_plain = handle or rule.is_container or issubclass(cls, (type, enum.Enum, *_KINDS))
     rule.hides_parts = not (is_plain or rule.untyped_tag) and has_native_state(cls)
     return rule
@@ -185,6 +196,8 @@ def _python_rule(cls: type) -> Rule:
         if not by_state.is_mutable and (lazy_names := lazy_names_of(cls)):
             # They cannot be assigned, so they follow from the fields.
             by_state.parts = lambda obj: state_parts(obj, lazy_names)
+        if not cls.__dictoffset__:
+            by_state.slot_names = tuple(dict(slots_of(cls)))
         if defines(cls, "__eq__"):
             return by_state
         by_state.is_mutable = False  # A hit is for this very object, so sharing it is right.

@@ -70,6 +70,7 @@ class OutlineCache(Cache):
 
     is_accelerable = False
     outlasts_with = True
+    keys_closures = True
 
     def __init__(self, function: Callable[..., Any], options: OutlineOptions) -> None:
         super().__init__(function, options)
@@ -127,20 +128,23 @@ class OutlineCache(Cache):
         if isinstance(key, Bypass):
             self.metrics.count_bypass(key)
             return self._emit(where, call, signature, None)[0]
-        if found := where.store.get(key):
+        if found := self.look_up(where.store, key, call):
             self.count_hit(found[0], key)
             if is_checking():
                 return self._check(where, call, signature, key, found[0])
             callee: Callee = found[1]
             return callee
         bypass = Admission(key, where.narrowest, where.scope).check_key(call.split)
+        reads = self.read_variables(where.store, call)
         try:
             callee, traced = self._emit(where, call, signature, key)
             bypass = bypass or self._problem_with(traced, call, signature, key)
             if not bypass:
                 # A builder among the arguments may hold the module, which the entry must not.
                 store = self._renewed(where).store
-                store.put(key, callee, call.body_seconds, weakly=_objects_of(key))
+                if reads:
+                    reads.fill_lazy(call.args, call.kwargs)
+                store.put(key, callee, call.body_seconds, weakly=_objects_of(key), reads=reads)
             return callee
         finally:
             self.count_miss(bypass, key)

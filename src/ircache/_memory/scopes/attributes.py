@@ -8,7 +8,7 @@ from time import perf_counter
 from ..._core.lock import guard
 from ..._core.metrics import count_wrapper_seconds
 from ..._core.records import EvictionCause
-from ..._ir.binding import Binding, Handle, address, ancestors, owner_of, symbol_name
+from ..._ir.binding import MODULE_OPS, Binding, Handle, address, ancestors, owner_of, symbol_name
 from ..._ir.blocks import ops_before
 from ..._ir.scratch import is_private
 from ..._ir.uses import contents_of, dependents_of
@@ -35,9 +35,20 @@ def set_attribute(method: str, binding: Binding, op: Handle, name: str, is_new: 
 def _end_dependents(
     scopes: list[Scope], binding: Binding, op: Handle, is_new: bool, method: str
 ) -> None:
-    dependents = dependents_of(binding.ir, op)
+    inside: set[int] | None = set()
     # A body may have read the attributes of the operations around its insertion point.
-    inside = contents_of(binding.ir, op) if len(op.regions) else set()
+    if len(op.regions) and _is_being_built(binding, op):
+        # It keeps growing, so searching it each time would cost more than all the entries save.
+        for scope in scopes:
+            if not isinstance(scope, ModuleScope):
+                _empty(scope, method)
+        if not (scopes := [scope for scope in scopes if isinstance(scope, ModuleScope)]):
+            return
+        if op.name in MODULE_OPS and not is_new:
+            inside = None
+    elif len(op.regions):
+        inside = contents_of(binding.ir, op)
+    dependents = dependents_of(binding.ir, op)
     for scope in scopes:
         ip = getattr(scope, "ip", None)
         if is_new and ip is None:

@@ -8,10 +8,10 @@ from ..._core import public
 from ..._core.lock import advance, guard
 from ..._core.metrics import count_wrapper_seconds
 from ..._core.records import EvictionCause
-from ..._ir.binding import Handle, Role, address
-from ..._ir.editors import Reach, may_move
+from ..._ir.binding import Handle, Role, address, ancestors, symbol_name
+from ..._ir.editors import Reach, may_move, stays_in_function
 from ..._ir.scratch import is_private
-from ..._ir.uses import contents_of, root_of
+from ..._ir.uses import contents_of, op_of, root_of
 from ..hooks.building import note_free, note_move
 from ..hooks.stack import entered_ips, may_be_erased
 from ..hooks.threads import local
@@ -19,7 +19,7 @@ from ..keys.rules import context_of, rule_for
 from ..store import Store
 from ..table import Entry
 from .lookup import being_edited, open_scope
-from .scopes import UNKNOWN_ROOT, ContextScope, Scope, contexts, watched_modules
+from .scopes import UNKNOWN_ROOT, ContextScope, ModuleScope, Scope, contexts, watched_modules
 
 T = TypeVar("T")
 
@@ -87,6 +87,8 @@ def _prepare_scopes(context: Handle | None, handles: list[Handle], method: str) 
         roots = _roots_of(handles) if is_in_use or may_move(method) else {}
         if roots:
             unaffected |= _other_modules_scopes(parent, roots, method)
+            if parent.modules and stays_in_function(method):
+                unaffected |= _scopes_of_other_callees(parent, handles)
         if may_move(method):
             for scope in set(parent.insertion_points) - unaffected:
                 scope.root = UNKNOWN_ROOT
@@ -124,6 +126,23 @@ def _other_modules_scopes(
                 evict(store, index.entries_holding(inside) + index.entries_wrapping(inside), method)
             index.searched = {at: store.table.additions}
     return {*others, *(scope for scope in list(parent.modules.values()) if scope.root not in roots)}
+
+
+def _scopes_of_other_callees(parent: ContextScope, handles: list[Handle]) -> set[Scope]:
+    """The scopes of `outline`, if the edit is wholly inside symbols that are none of its own."""
+    scopes: set[Scope] = set()
+    owners = (op_of(handle) for handle in handles if rule_for(type(handle)).is_ir)
+    chains = [ancestors(op) for op in owners if op is not None]
+    for scope in list(parent.modules.values()):
+        if scope.is_for_outline and chains and all(_is_in_caller(scope, c) for c in chains):
+            scopes.add(scope)
+    return scopes
+
+
+def _is_in_caller(scope: ModuleScope, chain: list[Handle]) -> bool:
+    addresses = list(map(address, chain))
+    depth = addresses.index(scope.address) if scope.address in addresses else 0
+    return depth > 1 and not scope.symbols.get(symbol_name(chain[depth - 1]) or "")
 
 
 def evict(store: Store, entries: list[Entry], method: str) -> None:

@@ -12,10 +12,11 @@ from ..._core.metrics import count_wrapper_seconds
 from ..._core.records import EvictionCause
 from ..._ir.binding import Handle, address
 from ..._ir.scratch import is_private
-from ..hooks.building import note_free
+from ..hooks.building import note_free, note_module
 from ..hooks.stack import current_contexts, has_entered, is_inside
 from ..hooks.threads import local
 from ..keys.hashers import forget_unused
+from ..reads import release_values, restore_values
 from .scopes import ContextScope, Scope, contexts, insertion_points, watched_modules
 
 MAX_IDLE_CONTEXTS = 3  # One with all of IREE's dialects loaded takes about 3 MB.
@@ -73,9 +74,11 @@ def _leave_context(key: int) -> None:
             scope.close(_CLOSED)
 
 
-def module_made(module: Handle) -> None:
+def module_made(module: Handle, is_new: bool) -> None:
     key, root = id(module.context), address(module.operation)
     watched_modules[root] = weakref.ref(module, functools.partial(_module_freed, key, root))
+    if is_new:
+        note_module(root)
     if key in contexts:
         _close_abandoned(key)
 
@@ -90,7 +93,9 @@ def _module_freed(key: int, root: int, reference: weakref.ref[Handle]) -> None:
     try:
         _end_module(key, root, reference)
     finally:
-        note_free(key)
+        note_free(key, root)
+        release_values()
+        restore_values()
 
 
 @guard.exclusive
@@ -113,6 +118,9 @@ def on_collection(phase: str, info: dict[str, int]) -> None:
     # Handles hold their context through C++, so the collector cannot find these cycles itself.
     if phase == "start" and info["generation"] == 2:
         _close_all_idle()
+        release_values()
+    elif phase == "stop":
+        restore_values()
 
 
 @guard.exclusive

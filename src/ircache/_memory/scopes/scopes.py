@@ -9,6 +9,7 @@ from typing_extensions import override
 from ..._core.lock import advance, guard
 from ..._core.records import EvictionCause, ScopeKind
 from ..._ir.binding import MODULE_OPS, Handle, address, ancestors, owner_of
+from ..hooks.effects import answers
 from ..hooks.stack import entered_ips
 from ..hooks.threads import local
 from ..store import Store
@@ -80,6 +81,7 @@ class ContextScope(Scope):
         super().__init__(context)
         self.insertion_points: list[InsertionPointScope] = []
         self.modules: dict[tuple[int, bool], ModuleScope] = {}
+        answers[id(context)] = {}
         contexts[id(context)] = self
 
     @override
@@ -87,6 +89,7 @@ class ContextScope(Scope):
         for scope in [*self.modules.values(), *self.insertion_points]:
             scope.close(cause, by)
         super().close(cause, by)
+        guard.release_later(answers.pop(id(self.context), None))
         guard.release_later(self.context)
         del contexts[id(self.context)]
         self.context = None

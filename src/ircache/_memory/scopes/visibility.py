@@ -8,7 +8,17 @@ from collections.abc import Callable
 from itertools import chain, islice, takewhile
 from typing import Any
 
-from ..._ir.binding import MODULE_OPS, Binding, Handle, Role, address, ancestors, classify, owner_of
+from ..._ir.binding import (
+    MODULE_OPS,
+    Binding,
+    Handle,
+    Role,
+    address,
+    ancestors,
+    classify,
+    owner_of,
+    symbol_name,
+)
 from ..._ir.blocks import enclosing_blocks
 from ..._ir.uses import addresses_of, handle_address
 from ..hooks.building import seen_blocks
@@ -22,9 +32,11 @@ _NEAR_END = 16
 class _Block:
     """The addresses of a block's operations, and of their results and its arguments."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_module_body: bool = False) -> None:
+        self.is_module_body = is_module_body
         self.ops: set[int] = set()
         self.values: set[int] = set()
+        self.symbols: set[int] = set()
 
     def catch_up(self, ir: Any, block: Handle) -> None:
         self.values |= addresses_of(ir, block.arguments)
@@ -38,6 +50,21 @@ class _Block:
             if address(op) not in self.ops:
                 self.values |= addresses_of(ir, op.operation.results)
                 self.ops.add(address(op))
+                if self.is_module_body and symbol_name(op) is not None:
+                    self.symbols.add(address(op))
+
+
+def _known_blocks(root: Handle) -> dict[int, _Block]:
+    # ircache is not told when a detached op is freed, or an op that a check has made.
+    return seen_blocks if address(root) in watched_modules and not local.thread.recordings else {}
+
+
+def symbols_in(binding: Any, module: Handle) -> set[int]:
+    """The addresses of a module's symbols."""
+    # They are listed under the module's address, apart from what `visible_at` finds in its block.
+    found = _known_blocks(ancestors(module)[-1]).setdefault(address(module), _Block(True))
+    found.catch_up(binding.ir, module.regions[0].blocks[0])
+    return found.symbols
 
 
 def visible_at(binding: Binding, ip: Handle) -> Callable[[Handle], bool] | None:
@@ -48,9 +75,7 @@ def visible_at(binding: Binding, ip: Handle) -> Callable[[Handle], bool] | None:
     if not (around := ancestors(owner_of(ip))):
         return None
     depth = len(list(takewhile(lambda op: op.name not in MODULE_OPS, around))) or 1
-    # ircache is not told when a detached op is freed, or an op that a check has made.
-    is_lasting = address(around[-1]) in watched_modules and not local.thread.recordings
-    known = seen_blocks if is_lasting else {}
+    known = _known_blocks(around[-1])
     found: list[_Block] = []
     unfinished: set[int] = set()
     try:

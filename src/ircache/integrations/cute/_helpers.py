@@ -54,7 +54,8 @@ def _make_decorator(share_locations: bool) -> Callable[..., Any]:
             if keeps_its_result(function):
                 return function
             ignore = ("loc",) if share_locations and "loc" in Parameters(function).names else ()
-            cache = lru_cache_ir(maxsize, typed, ignore=ignore)
+            # CuTe DSL's decorator caches any body, and its kernels must come out the same.
+            cache = lru_cache_ir(maxsize, typed, ignore=ignore, pure=True)
             if returns_scalars(function):
                 helper, cached = _scalars.cache_as_stock(function, cache)
             else:

@@ -1,0 +1,87 @@
+"""Whether MLIR's own CSE would merge two copies of an operation, whatever lies between them."""
+
+import functools
+import importlib.util
+from typing import Any, TypeAlias
+
+from .binding import Binding, Handle
+from .scratch import cut_loose, scratch
+from .serialize import problem_with
+from .uses import items, nested_ops, uncast
+
+# What MLIR has said of each signature. It holds types, so it must not outlive its context's scope.
+Answers: TypeAlias = dict[tuple[Any, ...], bool]
+
+_MAX_ANSWERS = 4096
+# These hold an operation's data or its position in a shape, and never say what it may do.
+_DATA = ("FloatAttr", "DenseI64ArrayAttr", "DenseIntElementsAttr", "DenseFPElementsAttr")
+
+
+def is_pure(binding: Binding, op: Handle, answers: Answers) -> bool:
+    """False if `op`, or anything inside it, has effects or unknown ones, or is not valid."""
+    ops = nested_ops(binding.ir, op) if len(op.regions) else (op,)
+    signature = tuple([_signature(binding.ir, each) for each in ops])
+    answer = answers.get(signature)
+    if answer is None:
+        if not all(op.context.is_registered_operation(each.name) for each in ops):
+            answer = False
+        elif problem_with(op):  # Asking could crash, and a valid op may have the same signature.
+            return False
+        else:
+            answer = _is_merged(binding, op)
+        if len(answers) >= _MAX_ANSWERS:
+            answers.clear()
+        answers[signature] = answer
+    return answer
+
+
+def _signature(ir: Any, op: Handle) -> tuple[Any, ...]:
+    """An operation's name, operand types and attributes."""
+    operands, attributes = op.operands, op.attributes
+    parts = [op.name]
+    if len(operands):
+        parts += map(ir.Value.type.fget, uncast(operands))
+    elif len(attributes) == 1 and "value" in attributes:
+        return (*parts, "value")  # A program has a great many constants, and they are all alike.
+    for named in items(attributes):
+        attribute = attributes[name := named.name]
+        parts += (name, None if type(attribute).__name__ in _DATA else attribute)
+    return tuple(parts)
+
+
+def _is_merged(binding: Binding, op: Handle) -> bool:
+    ir, manager = binding.ir, binding.sibling("passmanager").PassManager
+    _register_passes(binding)
+    try:
+        passes = manager.parse("builtin.module(cse)", op.context)
+    except ValueError:  # The binding has no such pass, so every effect is unknown.
+        return False
+    passes.enable_verifier(False)
+    # By default older releases disown handles after a run, those of open insertion points too.
+    options = {"invalidate_ops": False} if "invalidate_ops" in manager.run.__doc__ else {}
+    with scratch(ir, op.context) as block:
+        # Nothing could be appended after a terminator, so the copies go before another op.
+        with ir.InsertionPoint(_unknown_effect(ir, [])):
+            for _ in range(2):  # No handle is kept, since the pass may erase a copy.
+                _unknown_effect(ir, uncast(op.clone().operation.results))
+        cut_loose(ir, block.owner.operation, block)
+        before = len(block.operations)
+        passes.run(block.owner.operation, **options)
+        return len(block.operations) < before
+
+
+@functools.cache
+def _register_passes(binding: Binding) -> None:
+    """jaxlib registers MLIR's own passes only along with JAX's dialects."""
+    libraries = binding.ir.__name__.rsplit(".", 2)[0]
+    for name in ("_jax_mlir_ext", "register_jax_dialects"):
+        if libraries.startswith("jaxlib.") and importlib.util.find_spec(f"{libraries}.{name}"):
+            extension = importlib.import_module(f"{libraries}.{name}")
+            extension.register_dialects(binding.ir.DialectRegistry())
+
+
+def _unknown_effect(ir: Any, operands: list[Handle]) -> Handle:
+    """Emit an op that keeps its operands in use, and stands for any store. Every context has it."""
+    op = ir.Operation.create("builtin.module", operands=operands, regions=1)
+    op.regions[0].blocks.append()
+    return op
