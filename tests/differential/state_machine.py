@@ -9,6 +9,7 @@ import argparse
 import collections
 import contextlib
 import dataclasses
+import functools
 import gc
 import hashlib
 import itertools
@@ -25,14 +26,17 @@ from support import (
     POLICIES,
     Wrapped,
     add,
+    allocate,
     constant,
     declare,
     i32,
     ir,
+    load,
     mul,
     new_context,
     region,
     run_passes,
+    store,
     use,
     value_of,
 )
@@ -64,7 +68,10 @@ class Builder:
     """It keeps every handle that it has seen, although passes and edits free them."""
 
     def __init__(self):
-        self.emitted, self.ip = [], None
+        self.emitted, self.ip, self.scale = [], None, 1
+
+    def factor(self):
+        return constant(self.scale)
 
     def tensor(self, n):
         return Tensor(constant(n), self)
@@ -72,6 +79,13 @@ class Builder:
     def at_own_ip(self, n, is_wrapped):
         with self.ip:
             return Tensor(constant(n)) if is_wrapped else constant(n)
+
+
+offset = 0
+
+
+def shifted(n):
+    return constant(n + offset)
 
 
 def region_of(n):
@@ -104,6 +118,7 @@ class World:
         self.has_moved = False  # After a move, ircache no longer knows a scope's module.
 
         def helper(name, body, decorate=decorate, **options):
+            @functools.wraps(body)
             def counted(*args, **kwargs):
                 self.runs[name] += 1
                 return body(*args, **kwargs)
@@ -128,9 +143,18 @@ class World:
         self.at_own_ip = helper("at_own_ip", Builder.at_own_ip)
         self.read_tensor = helper("read_tensor", lambda tensor: value_of(tensor.value))
         self.twice = helper("twice", lambda n: add(*[constant(n)] * 2))
-        self.region_of = helper("region_of", region_of)
+        self.region_of = helper("region_of", region_of, pure=True)
         self.level = helper("level", level)
         self.collecting = helper("collecting", lambda n: (gc.collect(n % 3), constant(n))[1])
+        self.allocate = helper("allocate", allocate)
+        self.load = helper("load", load)
+        self.store = helper("store", store)
+        self.increment = helper("increment", lambda p: self.add(self.load(p), self.constant(1)))
+        self.factor = helper("factor", Builder.factor)
+        self.shifted = helper("shifted", shifted)
+        self.outlined_shift = outline(lambda x: add(x, constant(offset)))
+        self.operands = helper("operands", lambda n: [constant(n)])
+        self.rebind("global", 0)
         self.enter_module(0)
 
     def _declare_once(self, name):
@@ -193,7 +217,15 @@ class World:
                 if ALLOWS_STALE_HANDLES:
                     self.builder.emitted += [tensor.value, tensor.value.owner]
                 return tensor.value
-            case ("twice" | "region_of" | "collecting" as name, n):
+            case ("factor",):
+                return self.factor(self.builder)
+            case ("outlined_shift", inner):
+                return self.outlined_shift(self.build(inner))
+            case ("operands", n):
+                operands = self.operands(n)
+                operands += [self.constant(1)] * (n % 2)
+                return functools.reduce(self.add, operands)
+            case ("twice" | "region_of" | "collecting" | "shifted" as name, n):
                 return getattr(self, name)(n)
             case ("level",):
                 return self.constant(self.level())
@@ -207,6 +239,25 @@ class World:
         self.sinks += 1
         attributes = {"id": ir.IntegerAttr.get(i32(), self.sinks), **attributes}
         ir.Operation.create("test.sink", operands=operands, attributes=attributes, ip=ip)
+
+    def use_memory(self, accesses):
+        """Store into two variables, and read both after each store."""
+        variables = [self.allocate(), self.allocate()]
+        for which, n in [(0, 0), (1, 1), *accesses]:
+            self.store(self.constant(n), variables[which])
+            if (which, n) != (0, 0):
+                self._sink([self.load(variables[0]), self.increment(variables[1])], {})
+
+    def rebind(self, which, n):
+        if which == "global":
+            globals()["offset"] = n
+        else:
+            self.builder.scale = n
+
+    def sink_around_rebinding(self, expression, n):
+        self.sink(expression)
+        self.rebind("attribute" if expression == ("factor",) else "global", n)
+        self.sink(expression)
 
     def sink_further_out(self, number, depth):
         module = self.frames[-1][2]
@@ -352,6 +403,8 @@ def evaluate(module, name, arguments, sinks):
                 sinks[ir.IntegerAttr(op.attributes["id"]).value] = repr([operands, facts])
             elif op.name == "test.region":
                 run(op.regions[0].blocks[0], dict(values))
+            elif op.name.endswith(".store"):
+                operands[1][:] = operands[:1]
             elif len(op.results):
                 values[ir.Value(op.result)] = result_of(op, operands)
 
@@ -361,6 +414,10 @@ def evaluate(module, name, arguments, sinks):
         if op.name == "func.call":
             callee = ir.FlatSymbolRefAttr(op.attributes["callee"]).value
             return evaluate(module, callee, operands, sinks)[0]
+        if op.name.endswith(".alloca"):
+            return []
+        if op.name.endswith(".load"):
+            return operands[0][0]
         if op.name == "test.holder":
             return result_of(held_by(op), [])
         left, right = operands
@@ -376,6 +433,8 @@ expressions = numbers | st.recursive(
     integers
     | st.tuples(st.just("total"), st.lists(integers, max_size=2))
     | st.tuples(st.sampled_from(["tensor", "twice", "region_of", "collecting"]), integers)
+    | st.tuples(st.sampled_from(["shifted", "operands"]), integers)
+    | st.just(("factor",))
     | st.just(("level",)),
     lambda inner: (
         st.tuples(st.just("add"), inner, inner)
@@ -430,6 +489,12 @@ class Machine(RuleBasedStateMachine):
 
     sink, sink_2, sink_3 = (step("sink", expressions) for _ in range(3))
     edit, edit_2 = (step("edit", st.sampled_from(EDITS), integers) for _ in range(2))
+    use_memory = step("use_memory", st.lists(st.tuples(st.integers(0, 1), integers), max_size=3))
+    rebind = step(
+        "sink_around_rebinding",
+        st.sampled_from([("factor",), ("shifted", 1), ("outlined_shift", 1)]),
+        integers,
+    )
     tag = step("tag", integers)
     set_attribute = step("set_attribute", st.sampled_from(ATTRIBUTE_ROLES), integers)
     build_at_own_ip = step("build_at_own_ip", integers, st.booleans())
@@ -477,6 +542,8 @@ SABOTAGE = {
     "invalidation": ("scopes.edits", "_end_stale_entries", lambda *args: None),
     "dependents": ("scopes.attributes", "dependents_of", lambda ir, op: set()),
     "other-modules": ("scopes.edits", "contents_of", lambda ir, op: set()),
+    "effects": ("hooks.effects", "is_pure", lambda *args: True),
+    "rebinding": ("cache", "_change_since", lambda *args: None),
     "placement": ("admission", "check_placement", lambda *args: None),
 }
 

@@ -20,7 +20,8 @@ def test_random_programs_with_collections_at_random_moments():
 
 
 @pytest.mark.parametrize(
-    "part", ["key", "invalidation", "dependents", "other-modules", "placement"]
+    "part",
+    ["key", "invalidation", "dependents", "other-modules", "placement", "effects", "rebinding"],
 )
 def test_it_notices_a_missing_rule(part):
     done = python(MACHINE, "--sabotage", part, check=False)

@@ -117,6 +117,32 @@ add = functools.partial(binary, "arith.addi")
 mul = functools.partial(binary, "arith.muli")
 
 
+def _pointer_type():
+    """Every binding has one of these two dialects."""
+    with contextlib.suppress(ValueError, IndexError):
+        ir.Context.current.get_dialect_descriptor("memref")
+        return "memref", ir.MemRefType.get([], i32())
+    return "llvm", ir.Type.parse("!llvm.ptr")
+
+
+def allocate():
+    """Emit a variable that holds an i32."""
+    dialect, kind = _pointer_type()
+    if dialect == "memref":
+        operands, attributes = [], {"operandSegmentSizes": ir.DenseI32ArrayAttr.get([0, 0])}
+    else:
+        operands, attributes = [constant(1)], {"elem_type": ir.TypeAttr.get(i32())}
+    return ir.Value(ir.Operation.create(f"{dialect}.alloca", [kind], operands, attributes).result)
+
+
+def load(pointer):
+    return ir.Value(ir.Operation.create(f"{_pointer_type()[0]}.load", [i32()], [pointer]).result)
+
+
+def store(value, pointer):
+    ir.Operation.create(f"{_pointer_type()[0]}.store", [], [value, pointer])
+
+
 def use(*values, ip=None):
     """An op that no pass removes."""
     return ir.Operation.create("test.use", operands=list(values), ip=ip).operation

@@ -21,7 +21,7 @@ PRELUDE = """
         op.regions[0].blocks.append(i32())
         return op.operation
 
-    cached_pair = ircache.lru_cache_ir(lambda: pair().results)
+    cached_pair = ircache.lru_cache_ir(lambda: pair().results, pure=True)
     with building() as module, function("main", i32()) as (x,):
         is_armed = False
         native.register_value_caster(i32().typeid, replace=True)(caster)
@@ -51,7 +51,7 @@ CASES = {
         print(counts(read))
     """,
     "a body that fills a region": """
-        @ircache.lru_cache_ir
+        @ircache.lru_cache_ir(pure=True)
         def fill():
             with ir.InsertionPoint(region()):
                 pair()
@@ -59,6 +59,11 @@ CASES = {
 
         fill(), fill()
         print(counts(fill))
+    """,
+    "a body whose effects are asked for": """
+        double = ircache.lru_cache_ir(lambda: ir.Operation.create("arith.muli", [i32()], [y, y]))
+        double(), double()
+        print(counts(double))
     """,
     "check mode": """
         with ircache.checking():

@@ -73,7 +73,7 @@ PURE = {
 
 @pytest.mark.parametrize("body", PURE)
 def test_a_pure_body_passes_and_leaves_no_ir(module, body):
-    cached = lru_cache_ir(PURE[body])
+    cached = lru_cache_ir(PURE[body], pure=True)
     with function("f", i32()) as (x,):
         state.entry = ir.InsertionPoint.current.block
         first, count = cached(x), len(ops(module))
@@ -100,7 +100,7 @@ def test_a_pure_body_passes_and_leaves_no_ir(module, body):
     ],
 )
 def test_a_body_that_reads_other_state_is_caught(module, cache, body, before, after, message):
-    cached, state.x = cache()(body), before
+    cached, state.x = cache(pure=True)(body), before
     first, count = cached(), len(ops(module))
     state.x = after
     with checking(), pytest.raises(CacheMismatch, match=message):
@@ -150,7 +150,7 @@ def test_the_message_names_the_cache_the_arguments_and_the_origin():
 @pytest.mark.parametrize("inner_size", [1, 128])
 def test_nested_calls_raise_no_false_alarm(module, inner_size):
     inner = lru_cache_ir(inner_size)(constant)
-    outer = lru_cache_ir(lambda: add(inner(1), loop(lambda: add(inner(2), inner(2)))))
+    outer = lru_cache_ir(lambda: add(inner(1), loop(lambda: add(inner(2), inner(2)))), pure=True)
     with checking():
         first = outer()
         inner(3)
@@ -223,7 +223,7 @@ def test_a_body_that_edits_is_not_run_again(module):
 
 
 def test_an_op_that_uses_the_result_is_compared(module):
-    @lru_cache_ir
+    @lru_cache_ir(pure=True)
     def filled():
         use(constant(state.x), buffer := constant(0))
         return buffer
@@ -323,7 +323,7 @@ def test_a_use_of_the_result_inside_a_region_is_compared(module, depth):
         with ir.InsertionPoint(region()):
             fill(buffer, depth - 1)
 
-    @lru_cache_ir
+    @lru_cache_ir(pure=True)
     def table():
         fill(buffer := constant(0), depth)
         return buffer

@@ -76,7 +76,7 @@ def test_an_entry_ends_with_its_argument_or_its_result(module, wrap):
 
 
 def test_and_with_what_its_result_uses_or_holds(module):
-    @lru_cache_ir
+    @lru_cache_ir(pure=True)
     def holder(n):
         with ir.InsertionPoint(block := region()):
             use(add(*[constant(n)] * 2))

@@ -200,7 +200,7 @@ def test_others_wrappers_keep_running():
         wrap("before")
         from support import building, constant, ircache
         wrap("after")
-        cached = ircache.lru_cache_ir(constant)
+        cached = ircache.lru_cache_ir(constant, pure=True)
         with building():
             cached(1)
         print(*calls, *cached.cache_stats().evictions)

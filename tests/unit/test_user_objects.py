@@ -243,7 +243,7 @@ def test_a_hoisted_constant_hits(module, wrapper):
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_the_result_of_an_op_with_a_region_hits(module, wrapper):
-    @lru_cache_ir
+    @lru_cache_ir(pure=True)
     def loop():
         op = ir.Operation.create("test.loop", [i32()], regions=2)
         with ir.InsertionPoint(op.regions[0].blocks.append()):

@@ -5,7 +5,7 @@ import importlib.util
 from typing import Any, TypeAlias
 
 from .binding import Binding, Handle
-from .scratch import cut_loose, scratch
+from .scratch import private_edits, replace_uses, values_of
 from .serialize import problem_with
 from .uses import items, nested_ops, uncast
 
@@ -59,15 +59,22 @@ def _is_merged(binding: Binding, op: Handle) -> bool:
     passes.enable_verifier(False)
     # By default older releases disown handles after a run, those of open insertion points too.
     options = {"invalidate_ops": False} if "invalidate_ops" in manager.run.__doc__ else {}
-    with scratch(ir, op.context) as block:
-        # Nothing could be appended after a terminator, so the copies go before another op.
-        with ir.InsertionPoint(_unknown_effect(ir, [])):
+    # No `with` block of the binding's is entered, since an interrupt could leave that open.
+    with private_edits():
+        holder = _unknown_effect(ir, op, [], False)
+        try:
+            block = holder.regions[0].blocks[0]
+            # Nothing could be appended after a terminator, so the copies go before another op.
+            ip = ir.InsertionPoint(_unknown_effect(ir, op, [], ir.InsertionPoint(block)))
             for _ in range(2):  # No handle is kept, since the pass may erase a copy.
-                _unknown_effect(ir, uncast(op.clone().operation.results))
-        cut_loose(ir, block.owner.operation, block)
-        before = len(block.operations)
-        passes.run(block.owner.operation, **options)
-        return len(block.operations) < before
+                _unknown_effect(ir, op, uncast(op.clone(ip).operation.results), ip)
+            del ip
+            replace_uses(ir, values_of(ir, holder).captures, ir.InsertionPoint.at_block_begin(block))
+            before = len(block.operations)
+            passes.run(holder, **options)
+            return len(block.operations) < before
+        finally:
+            holder.erase()
 
 
 @functools.cache
@@ -80,8 +87,8 @@ def _register_passes(binding: Binding) -> None:
             extension.register_dialects(binding.ir.DialectRegistry())
 
 
-def _unknown_effect(ir: Any, operands: list[Handle]) -> Handle:
-    """Emit an op that keeps its operands in use, and stands for any store. Every context has it."""
-    op = ir.Operation.create("builtin.module", operands=operands, regions=1)
+def _unknown_effect(ir: Any, like: Handle, operands: list[Handle], ip: Handle) -> Handle:
+    """Make an op that keeps its operands in use, and stands for any store. Every context has it."""
+    op = ir.Operation.create("builtin.module", [], operands, regions=1, loc=like.location, ip=ip)
     op.regions[0].blocks.append()
-    return op
+    return op.operation

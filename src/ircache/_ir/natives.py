@@ -30,6 +30,8 @@ OP_CREATORS = (
     ("OpView", "build_generic"),
     ("_OperationBase", "clone"),
 )
+# These copy a whole function's ops in native code.
+INLINERS = ("_jax_mlir_ext.inlined_func_call",)
 # Older releases declare these as returning `object`.
 MODULE_MAKERS = ("create", "parse", "parseFile", "_CAPICreate")
 

@@ -78,20 +78,24 @@ def cut_loose(ir: Any, root: Handle, block: Handle) -> None:
     """Replace the Values that `root` captures with stand-ins at the start of `block`."""
     if captures := values_of(ir, root).captures:
         with scratch(ir, root.context):
-            _replace(ir, captures, ir.InsertionPoint.at_block_begin(block))
+            replace_uses(ir, captures, ir.InsertionPoint.at_block_begin(block))
 
 
 def drop_uses_outside(ir: Any, root: Handle, defined: set[Handle]) -> None:
     """Give stand-ins to the ops that use Values of `root`, so that it can be freed."""
     with scratch(ir, root.context):
         for use in uses_outside(ir, root, defined):
-            _replace(ir, [use], ir.InsertionPoint(use[0]))
+            replace_uses(ir, [use], ir.InsertionPoint(use[0]))
 
 
-def _replace(ir: Any, uses: list[Use], ip: Handle) -> None:
+def replace_uses(ir: Any, uses: list[Use], ip: Handle) -> None:
+    """Give these uses stand-ins, which are made at `ip`."""
+    if not uses:
+        return
     values = list(dict.fromkeys(value for _, _, value in uses))
     types = [value.type for value in values]
-    source = ir.Operation.create("builtin.unrealized_conversion_cast", results=types, ip=ip)
+    loc = ir.Location.unknown(uses[0][0].context)
+    source = ir.Operation.create("builtin.unrealized_conversion_cast", types, loc=loc, ip=ip)
     stand_ins = dict(zip(values, uncast(source.results), strict=True))
     for op, index, value in uses:
         op.operands[index] = stand_ins[value]

@@ -38,7 +38,8 @@ class Variable(NamedTuple):
                 return owner.cell_contents
             owner = instance if owner is None else owner
             is_class = issubclass(type(owner), type)
-            bases = map(vars, (owner if is_class else type(owner)).__mro__)
+            cls: Any = owner if is_class else type(owner)
+            bases = map(vars, cls.__mro__)
             found = next((base[self.name] for base in bases if self.name in base), UNSET)
             if type(found) is MemberDescriptorType and not is_class:
                 return found.__get__(owner)

@@ -182,7 +182,8 @@ class TimedStore(Store):
     @override
     @guard.locked
     def expire(self) -> None:
-        self.evict(list(takewhile(self._has_expired, self._by_age)), EvictionCause.EXPIRED)
+        if expired := list(takewhile(self._has_expired, self._by_age)):
+            self.evict(expired, EvictionCause.EXPIRED)
 
     @override
     def _report(self, entries: list[Entry], cause: EvictionCause, by: str) -> None:
@@ -193,6 +194,7 @@ class TimedStore(Store):
     @override
     def close(self, cause: EvictionCause, by: str = "") -> None:
         self.expire()
+        guard.defer(self._by_age.clear)  # An interrupt may leave some that the table has lost.
         super().close(cause, by)
 
 

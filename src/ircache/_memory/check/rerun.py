@@ -96,8 +96,9 @@ def check_hit(
     body = cache.function
     snapshot = Snapshot([*args, *kwargs.values(), *cells(body), *named_globals(body)])
     is_visible = rerun.visibility(cached)
-    with rerun.active(), without_effects():
-        fresh = rerun.run(functools.partial(body, *args, **kwargs))
+    with rerun.active():
+        with without_effects():
+            fresh = rerun.run(functools.partial(body, *args, **kwargs))
         new = rerun.addresses()
         difference = _first_difference(rerun, new, cached, fresh, is_visible)
         if rerun.is_valid:

@@ -73,13 +73,15 @@ class Emitted:
                     continue  # It was judged with the op that holds it.
                 if len(op.regions):
                     holders.add(address(op))
+                if self.may_define and symbol_name(op) is not None:
+                    continue  # It was named after it was made.
                 binding = binding_named(type(op).__module__)
                 if not (binding and is_pure(binding, op, answers.get(id(op.context), {}))):
-                    self._note_effect(Effect(op.name, frozenset(map(address, ancestors(op)))))
+                    self.note_effect(Effect(op.name, frozenset(map(address, ancestors(op)))))
             except RuntimeError:  # The binding has disowned the op, or the stack is full.
-                self._note_effect(_UNKNOWN)
+                self.note_effect(_UNKNOWN)
 
-    def _note_effect(self, effect: Effect) -> None:
+    def note_effect(self, effect: Effect) -> None:
         if self.own.isdisjoint(effect.around):
             if not isinstance(self.effects, list):
                 self.effects, self.has_emitted = [], True
@@ -91,10 +93,10 @@ class Emitted:
             self.judge()
         elif self.ops:
             self.ops = ()
-            self._note_effect(_UNKNOWN)
+            self.note_effect(_UNKNOWN)
         if self.effects and (running := local.thread.footprints) and not running[-1].is_trusted:
             for effect in self.effects:
-                running[-1]._note_effect(effect)
+                running[-1].note_effect(effect)
         self.has_emitted = False
 
 
@@ -110,6 +112,12 @@ def note_op(made: Any) -> None:
     body = local.thread.footprints[-1]
     if not (body.is_trusted or is_private()):
         body.note_op(made.operation, bool(body.places) or body.built_anywhere)
+
+
+def note_unseen_ops(name: str) -> None:
+    """Note that a native function of this name is about to emit ops that no wrapper is shown."""
+    if (running := local.thread.footprints) and not running[-1].is_trusted:
+        running[-1].note_effect(Effect(f"an op through {name}", frozenset()))
 
 
 def judge_running_bodies() -> None:

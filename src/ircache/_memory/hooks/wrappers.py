@@ -18,6 +18,7 @@ from ..._core.imports import after_import
 from ..._ir.binding import Binding, Handle, Role, classify, discover, is_live
 from ..._ir.editors import INDIRECT_EDITORS, IndirectEditors, Reach, may_move, reach_of
 from ..._ir.natives import (
+    INLINERS,
     MODULE_MAKERS,
     OP_CREATORS,
     Native,
@@ -28,7 +29,7 @@ from ..._ir.natives import (
 )
 from .attribute_maps import owner_of_attributes, watch_attribute_maps
 from .building import note_edit, note_free
-from .effects import note_op
+from .effects import note_op, note_unseen_ops
 from .patching import Function, MakeWrapper, Patcher
 from .threads import local
 
@@ -170,6 +171,8 @@ class Hooks:
             return
         if reach := reach_of(native):
             self._wrap_editor(native, reach, patcher)
+        if native.short_name in INLINERS:
+            patcher.replace(native.owner, native.name, _inliner)
         if not native.short_name.startswith("ir.") and native.returns_module():
             patcher.replace(native.owner, native.name, self._module_maker)
 
@@ -223,7 +226,7 @@ class Hooks:
             self._observer.module_made(module, is_new)
 
     def _note_inserted(self, args: Sequence[Any]) -> None:
-        """To put an op in a block is to emit it, whether it was parsed or is older than the body."""
+        """To put an op in a block is to emit it, even if it is parsed, or older than the body."""
         for arg in args:
             if (handle := classify(type(arg))) and handle.role is Role.OPERATION and is_live(arg):
                 note_op(arg)
@@ -268,6 +271,14 @@ class Hooks:
             return observer.edit(method, subjects, reach, apply)
 
         return edit
+
+
+def _inliner(original: Function) -> Function:
+    def inline(*args: Any, **kwargs: Any) -> Any:
+        note_unseen_ops(original.__name__)
+        return original(*args, **kwargs)
+
+    return inline
 
 
 def _with_arguments(wrap: Callable[..., Function], *args: object) -> MakeWrapper:

@@ -1,0 +1,289 @@
+"""A body is cached only if MLIR would merge two runs of it."""
+
+import contextlib
+import gc
+import weakref
+
+import pytest
+from support import (
+    BINDING,
+    add,
+    allocate,
+    building,
+    constant,
+    counts,
+    declare,
+    function,
+    i32,
+    ir,
+    load,
+    new_context,
+    ops,
+    script,
+    store,
+    use,
+)
+
+import ircache
+from ircache import lru_cache_ir
+from ircache._ir import effects
+
+
+def call(name="g"):
+    callee = {"callee": ir.FlatSymbolRefAttr.get(name)}
+    return ir.Operation.create("func.call", attributes=callee)
+
+
+def branch(inner):
+    """An `scf.if` whose two regions yield `inner()`."""
+    ir.Context.current.get_dialect_descriptor("scf")
+    flag = {"value": ir.BoolAttr.get(True)}
+    true = ir.Operation.create("arith.constant", [ir.IntegerType.get_signless(1)], attributes=flag)
+    op = ir.Operation.create("scf.if", [i32()], [true.result], regions=2)
+    for each in op.regions:
+        with ir.InsertionPoint(each.blocks.append()):
+            ir.Operation.create("scf.yield", operands=[inner()])
+    return ir.Value(op.result)
+
+
+def raising(pointer):
+    store(constant(1), pointer)
+    raise KeyError
+
+
+def catching(pointer):
+    with contextlib.suppress(KeyError):
+        lru_cache_ir(raising)(pointer)
+
+
+def before_an_edit(pointer):
+    store(constant(1), pointer)
+    constant(2).owner.erase()
+
+
+def inserted(pointer):
+    ir.InsertionPoint.current.insert(ir.Operation.parse('"test.barrier"() : () -> ()'))
+
+
+IMPURE = {
+    "load": load,
+    "store": lambda p: store(constant(1), p),
+    "allocation": lambda p: allocate(),
+    "call": lambda p: call(),
+    "unregistered": lambda p: use(),
+    "unused load": lambda p: (load(p), constant(1))[1],
+    "load in a region": lambda p: branch(lambda: load(p)),
+    "load in an inner cache": lambda p: add(*[lru_cache_ir(load)(p)] * 2),
+    "store in an inner cache that raises": catching,
+    "store before an edit": before_an_edit,
+    "parsed op": inserted,
+    "symbol": lambda p: (declare(f"g{len(ir.InsertionPoint.current.block.operations)}"), 0)[1],
+    "outlined call": lambda p: ircache.outline(lambda: constant(1))(),
+}
+
+
+@pytest.mark.parametrize("name", IMPURE)
+def test_a_body_with_effects_runs_each_time(module, cache, name):
+    with function("f"):
+        pointer = allocate()
+        cached = cache()(lambda: IMPURE[name](pointer))
+        cached(), cached()
+    assert cached.cache_stats().bypasses == {"side_effect": 2}
+
+
+@pytest.mark.parametrize("body", [lambda x: add(x, x), lambda x: branch(lambda: add(x, x))])
+def test_a_pure_body_hits_and_asking_leaves_no_trace(module, cache, body):
+    cached = cache()(body)
+    with function("f", i32()) as (x,):
+        assert cached(x) is cached(x)
+    with building() as plain, function("f", i32()) as (x,):
+        body(x)
+    assert str(module) == str(plain)
+
+
+def test_the_advice_names_the_op_and_the_option(module):
+    cached = lru_cache_ir(call, name="calls")
+    cached()
+    advice = " ".join(str(ircache.report()).split())
+    assert "the body emitted func.call" in advice and "pure=True" in advice
+
+
+def test_pure_is_the_authors_word_and_holds_for_callers(module, cache):
+    inner = cache(pure=True)(lambda: (call(), constant(1))[1])
+    outer = cache()(lambda: add(inner(), inner()))
+    assert outer() is outer() and len(ops(module, "func.call")) == 1
+    with pytest.raises(TypeError, match="pure must be True or False"):
+        cache(pure="yes")
+
+
+def test_a_symbol_may_hold_anything_under_module_scope(module):
+    inner = lru_cache_ir(allocate)
+
+    @lru_cache_ir(scope="module")
+    def define(name, also_calls):
+        with ir.InsertionPoint(module.body), function(name):
+            store(constant(1), inner())
+        if also_calls:
+            call(name)
+        return name
+
+    with function("f"):
+        define("a", False), define("a", False), define("b", True)
+    assert counts(define) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("in_context", [False, True])
+@pytest.mark.parametrize("keeps_module", [False, True])
+def test_ops_in_the_bodys_own_module_are_no_effects(in_context, keeps_module):
+    kept = []
+
+    @lru_cache_ir(scope="context")
+    def compile_text():
+        with building(ir.Context.current) as module, function("f"):
+            store(constant(1), allocate())
+        kept.extend([module] * keeps_module)
+        return str(module)
+
+    with new_context() if in_context else contextlib.nullcontext():
+        assert compile_text() is compile_text()
+
+
+def test_the_answer_depends_on_attributes(module):
+    if BINDING == "jax":
+        name, flag = "stablehlo.custom_call", {"has_side_effect": ir.BoolAttr.get(True)}
+        always = {"call_target_name": ir.StringAttr.get("f")}
+    else:
+        ir.Context.current.get_dialect_descriptor("llvm")
+        name, flag = "llvm.inline_asm", {"has_side_effects": ir.UnitAttr.get()}
+        always = {"asm_string": ir.StringAttr.get("nop"), "constraints": ir.StringAttr.get("=r")}
+
+    @lru_cache_ir
+    def emit(when):
+        op = ir.Operation.create(name, [i32()], attributes=always | (flag if when == 1 else {}))
+        for key in flag if when == 2 else ():
+            op.attributes[key] = flag[key]
+        return op.result
+
+    assert [emit(when) is emit(when) for when in (0, 1, 2)] == [True, False, False]
+
+
+@pytest.mark.skipif(BINDING in ("cute", "circt"), reason="it has no memref dialect")
+def test_the_answer_depends_on_operand_types(module):
+    ir.Context.current.get_dialect_descriptor("vector")
+
+    @lru_cache_ir
+    def read(source, index):
+        attributes = {
+            "permutation_map": ir.AffineMapAttr.get(ir.AffineMap.get_identity(1)),
+            "in_bounds": ir.Attribute.parse("[true]"),
+            "operandSegmentSizes": ir.DenseI32ArrayAttr.get([1, 1, 1, 0]),
+        }
+        vector, operands = ir.VectorType.get([4], i32()), [source, index, constant(0)]
+        return ir.Operation.create("vector.transfer_read", [vector], operands, attributes).result
+
+    with function("f", *map(ir.Type.parse, ["tensor<4xi32>", "memref<4xi32>", "index"])) as args:
+        assert [read(each, args[2]) is read(each, args[2]) for each in args[:2]] == [True, False]
+
+
+def test_an_invalid_op_does_not_answer_for_valid_ones(module):
+    cached = lru_cache_ir(lambda x, kind: ir.Operation.create("arith.addi", [kind], [x, x]).result)
+    x = constant(1)
+    cached(x, ir.F32Type.get()), cached(x, i32()), cached(x, i32())
+    assert counts(cached) == (1, 1, 1)
+
+
+def test_mlir_is_asked_once_for_each_kind_of_op(monkeypatch):
+    asked, ask = [], effects._is_merged
+    monkeypatch.setattr(effects, "_is_merged", lambda b, op: asked.append(op.name) or ask(b, op))
+    cached = lru_cache_ir(lambda n: add(constant(n), constant(-n)))
+    with building() as module:
+        for n in range(50):
+            cached(n)
+        context = weakref.ref(module.context)
+    del module
+    gc.collect()
+    assert asked == ["arith.constant", "arith.addi"] and context() is None
+
+
+def test_the_answers_are_bounded(module, monkeypatch):
+    from ircache._memory.hooks.effects import answers
+
+    monkeypatch.setattr(effects, "_MAX_ANSWERS", 4)
+    cached = lru_cache_ir(call)
+    for n in range(10):
+        cached(f"g{n}")
+    assert 0 < len(answers[id(module.context)]) <= 4
+
+
+def test_a_check_inside_a_body_is_no_effect_of_that_body(module):
+    inner = lru_cache_ir(lambda: (call(), constant(1))[1], pure=True)
+    outer = lru_cache_ir(lambda: add(inner(), inner()))
+    with ircache.checking():
+        assert outer() is outer() and len(ops(module, "func.call")) == 1
+
+
+def test_a_value_in_a_closure_stays_in_its_function(module, cache):
+    def adder(n):
+        value = constant(n)
+        return lambda x: add(x, value)
+
+    wide, narrow = cache(scope="module")(adder), cache()(adder)
+    for name in "fg":
+        with function(name, i32()) as (x,):
+            wide(1)(x)
+            kept = narrow(1)
+            assert narrow(1) is kept
+    assert module.operation.verify() and wide.cache_stats().bypasses == {"scope_too_wide": 2}
+    assert narrow.cache_stats().bypasses == {}
+
+
+def test_a_closure_without_ir_hits(module):
+    cached = lru_cache_ir(scope="context")(lambda n: lambda: constant(n))
+    assert cached(1) is cached(1)
+
+
+@pytest.mark.skipif(BINDING != "jax", reason="it needs JAX")
+def test_a_tracer_is_not_served_to_another_trace():
+    pytest.importorskip("jax")
+    source = """
+        import ircache, jax, jax.numpy as jnp
+        ramp = ircache.lru_cache_ir(lambda n: {"ramp": jnp.arange(n) * 2})
+        print(*(jax.jit(lambda x: x + k * ramp(2)["ramp"])(1) for k in (1, 2)), ramp(2) is ramp(2))
+    """
+    assert script(source) == "[1 3] [1 5] True"
+
+
+@pytest.mark.skipif(BINDING != "jax", reason="it needs jaxlib")
+def test_jaxlib_needs_no_registered_pass():
+    source = """
+        from jaxlib.mlir import ir
+        from jaxlib.mlir.dialects import stablehlo
+        from ircache import lru_cache_ir
+        one = lru_cache_ir(lambda: stablehlo.create_token())
+        with ir.Context() as context, ir.Location.unknown():
+            stablehlo.register_dialect(context)
+            module = ir.Module.create()
+            with ir.InsertionPoint(module.body):
+                print(one() is one())
+    """
+    assert script(source) == "True"
+
+
+@pytest.mark.skipif(BINDING != "iree", reason="it needs IREE's API")
+@pytest.mark.parametrize("first", ["from ircache import outline", ""])
+def test_irees_pipeline_ends_entries(first):
+    source = f"""
+        {first}
+        from iree.compiler.api import Invocation, Session
+        run = Invocation.execute_text_pass_pipeline
+        from support import *
+        session, cached = Session(), ircache.lru_cache_ir(constant)
+        session.context.load_all_available_dialects()
+        with building(session.context) as module:
+            invocation = session.invocation()
+            invocation.import_module(module.operation)
+            cached(1), cached(1)
+            assert run(invocation, "cse")
+            print(value_of(cached(1)), counts(cached))
+    """
+    assert script(source) == "1 (1, 2, 0)"

@@ -1,0 +1,237 @@
+"""A call misses after a variable that the body reads is rebound, or its result is changed."""
+
+import dataclasses
+import functools
+import gc
+import sys
+import time
+import weakref
+
+import pytest
+from support import Thing, building, constant, counts, function, ir, ops, script, value_of
+
+import ircache
+from ircache import lru_cache_ir
+from ircache._memory.accelerator import IS_ACCELERATED
+
+SCALE = 1
+total = 0
+
+
+def passes_on(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        return function(*args)
+
+    return wrapper
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda: SCALE,
+        lambda: next(SCALE for _ in "a"),
+        passes_on(lambda: SCALE),
+        functools.partial(lambda n: n * SCALE, 1),
+    ],
+)
+def test_a_global(cache, monkeypatch, body):
+    cached = cache()(body)
+    assert (cached(), cached()) == (1, 1)
+    monkeypatch.setitem(globals(), "SCALE", 2)
+    assert "a new value of 'SCALE'" in cached.cache_explain().detail
+    assert (cached(), cached(), counts(cached)) == (2, 2, (2, 2, 0))
+
+
+def test_a_closure_variable_whose_address_is_reused(cache):
+    cached = cache()(lambda: repr(scale))
+    for n in range(20):
+        scale = None
+        scale = [n] if n % 2 else n + 0.5
+        assert cached() == repr(scale)
+
+
+def test_equal_plain_data_is_no_change(cache):
+    cached = cache()(lambda: repr(scale))
+    for text in ["(0.0, 1000)", "(0.0, 1000)", "(-0.0, 1000)", "(-0.0, 1000.0)"]:
+        scale = eval(text)
+        assert cached() == text
+    assert counts(cached) == (1, 3, 0)
+
+
+@pytest.mark.parametrize("slots", [(), ("__dict__",), ("scale", "other")])
+def test_an_attribute_of_self(cache, slots):
+    body = cache()(lambda self: self.scale)
+    namespace = {"__slots__": slots, "factor": body} | ({} if "scale" in slots else {"scale": 1})
+    builder = type("Builder", (), namespace)()
+    owner = builder if slots else type(builder)
+    for scale in (2, 3):
+        owner.scale = scale
+        assert builder.factor() == scale
+        owner.other = scale
+        assert builder.factor() == scale
+    assert counts(body) == (2, 2, 0)
+
+
+def test_class_methods_bound_methods_and_an_ignored_self():
+    class Builder:
+        scale = 1
+
+        def read(self):
+            return self.scale
+
+        of_class = classmethod(lru_cache_ir(lambda cls: cls.scale))
+        ignoring = lru_cache_ir(read, ignore=["self"])
+
+    builder = Builder()
+    readers = [Builder.of_class, lru_cache_ir(builder.read), builder.ignoring]
+    for Builder.scale in (1, 2):
+        assert [read() for read in readers * 2] == [Builder.scale] * 6
+
+
+def test_each_instance_has_its_own_attributes():
+    cached = lru_cache_ir(lambda self, n: self.scale * n)
+    first, second = Thing(), Thing()
+    first.scale = second.scale = 2
+    cached(first, 1), cached(second, 1), cached(second, 2)
+    first.scale = 3
+    assert [cached(first, 1), cached(second, 1), counts(cached)] == [3, 2, (1, 4, 0)]
+
+
+def test_names_that_the_body_assigns_do_not_count():
+    runs = 0
+
+    class Builder:
+        count = 0
+
+        @lru_cache_ir
+        def fresh(self, n):
+            global total
+            nonlocal runs
+            self.count += 1
+            total, runs = total + 1, runs + 1
+            return self.count
+
+    builder = Builder()
+    assert [builder.fresh(n) for n in (0, 1, 0, 1)] == [1, 2, 1, 2]
+
+
+def test_a_cached_property_may_be_filled_but_not_rebound():
+    class Builder:
+        width = functools.cached_property(lambda self: 8)
+        read = lru_cache_ir(lambda self: self.width)
+
+    first, second = Builder(), Builder()
+    first.read(), first.read(), second.read()
+    second.width = 16
+    assert second.read() == 16 and counts(Builder.read) == (1, 3, 0)
+
+
+def test_an_equal_record_hits():
+    @dataclasses.dataclass(frozen=True)
+    class Layout:
+        shape: list
+        rank = lru_cache_ir(lambda self: len(self.shape))
+
+    assert Layout([1]).rank() == Layout([1]).rank() and counts(Layout.rank) == (1, 1, 0)
+
+
+def test_outline_sees_globals_and_attributes(module, monkeypatch):
+    builder, emit = Thing(), ircache.outline(lambda self: constant(self.scale * SCALE))
+    with function("f"):
+        for builder.scale, scale in [(1, 1), (1, 1), (2, 1), (2, 3)]:
+            monkeypatch.setitem(globals(), "SCALE", scale)
+            emit(builder)
+    assert [value_of(op.result) for op in ops(module, "arith.constant")] == [1, 2, 6]
+    assert counts(emit) == (1, 3, 0)
+
+
+@pytest.mark.parametrize("hold", [lambda module: module, lambda module: [module]])
+def test_an_old_value_is_not_kept_alive(hold):
+    cached = lru_cache_ir(lambda: held is None)
+    with building() as module:
+        held, reference = hold(module), weakref.ref(module)
+    cached()
+    gc.collect()
+    cached()
+    held = module = None
+    gc.collect()
+    assert reference() is None and cached() is True and counts(cached) == (1, 2, 0)
+
+
+def test_an_attribute_does_not_keep_a_weak_self_alive():
+    cached, builder = ircache.weak_cache_ir(lambda self: len(self.children)), Thing()
+    builder.children = [builder]
+    cached(builder)
+    gc.collect()
+    cached(builder)
+    del builder
+    gc.collect()
+    assert cached.cache_info()[::3] == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (lambda: [1], lambda result: result.append(2)),
+        (lambda: [1], lambda result: result.__setitem__(0, 1.0)),
+        (lambda: {"a": 1}, lambda result: result.update(a=2)),
+        (lambda: {1}, lambda result: result.add(2)),
+        (lambda: ([1], 2), lambda result: result[0].clear()),
+        (lambda: {"a": [1]}, lambda result: result["a"].pop()),
+    ],
+)
+def test_a_changed_result(cache, make, change):
+    cached = cache()(make)
+    result = cached()
+    assert cached() is result
+    change(result)
+    assert repr(cached()) == repr(make()) and counts(cached) == (1, 2, 0)
+
+
+def test_a_ttl_needs_no_policy():
+    cached = ircache.ttl_cache_ir(2, ttl=0.3)(lambda n: [n])
+    first = cached(1)
+    assert cached(1) is first and cached(2)
+    time.sleep(0.35)
+    assert cached(1) is not first and cached.cache_stats().evictions == {"expired": 2}
+
+
+@pytest.mark.skipif(not IS_ACCELERATED, reason="only the accelerator adds no frame")
+@pytest.mark.parametrize("name", ["lru_cache_ir", "ttl_cache_ir", "weak_cache_ir"])
+def test_recursion_goes_as_deep_as_in_functools(name):
+    source = f"""
+        import ircache
+        depth = ircache.{name}(lambda n: n and 1 + depth(n - 1))
+        print(depth(900))
+    """
+    assert script(source) == "900"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slotted:
+    shape: tuple
+
+
+@pytest.mark.skipif(not IS_ACCELERATED, reason="it is about the accelerator")
+@pytest.mark.parametrize(
+    "decorate",
+    [
+        lru_cache_ir,
+        ircache.ttl_cache_ir,
+        ircache.weak_cache_ir,
+        lru_cache_ir(depends_on=int, on_evict=id),
+        lru_cache_ir(key=lambda x, ip=None: x),
+    ],
+)
+def test_common_hits_run_no_python_code(module, decorate):
+    cached, ip = decorate(lambda x, ip=None: [SCALE]), ir.InsertionPoint(module.body)
+    arguments = [*map(ir.IntegerType.get_signless, range(1, 33)), Thing(), Slotted((1, 2))]
+    frames = []
+    for profile in (None, None, lambda frame, event, _: event == "call" and frames.append(frame)):
+        sys.setprofile(profile)
+        for argument in arguments:
+            cached(argument)
+            cached(argument, ip=ip)
+        sys.setprofile(None)
+    assert not [frame for frame in frames if frame.f_globals["__name__"].startswith("ircache")]
