@@ -4,7 +4,7 @@ import functools
 import sys
 import time
 
-from harness import PACKAGES, QUICK, load_ir, serve_turns, table, take_turns
+from harness import PACKAGES, QUICK, load_arith, load_ir, serve_turns, table, take_turns
 
 STATEMENTS, CONSTANTS = 500, 16
 TURNS = 6 if QUICK else 60
@@ -15,13 +15,14 @@ def run(ir, cache):
     """Each statement uses one of a few constants in a new op, and tags that op."""
     with ir.Context() as context, ir.Location.unknown():
         context.allow_unregistered_dialects = True
+        load_arith(ir, context)
         i32, tag, emitted = ir.IntegerType.get_signless(32), ir.UnitAttr.get(), []
 
         @cache
         def constant(n):
             emitted.append(n)
             value = {"value": ir.IntegerAttr.get(i32, n)}
-            return ir.Operation.create("bench.constant", [i32], attributes=value).result
+            return ir.Operation.create("arith.constant", [i32], attributes=value).result
 
         def use(n):
             return ir.Operation.create("bench.use", [i32], [constant(n % CONSTANTS)])

@@ -10,13 +10,20 @@ from typing import NamedTuple
 
 import cachetools
 import peers
-from harness import PACKAGES, load_ir, race, table
+from harness import PACKAGES, load_arith, load_ir, race, table
 
 import ircache
 from ircache._memory.accelerator import IS_ACCELERATED
 
 # How many times as fast as CuTe DSL's decorator the accelerator must be.
 FLAT, NESTED, MISS = 3, 2, 1
+# The calls that are held to cachetools instead: which of its caches, and how many times as fast.
+BESIDE_CACHETOOLS = {
+    "ttl_cache_ir": ("cachetools, TTL", 2),
+    "weak_cache_ir": ("cachetools", 2),
+    **dict.fromkeys(("ip=", "key=", "depends_on=", "frozen dataclass"), ("cachetools", 1)),
+}
+SCALE = 2
 
 
 class Case(NamedTuple):
@@ -37,13 +44,18 @@ CASES = {
     "float": Case("f(2.5)", FLAT),
     "Type": Case("f(3, kind)", FLAT),
     "Type, new handle": Case("f(3, same_kind)", FLAT),
+    "64 Types in turn": Case("f(3, next_kind())", FLAT),
+    "64 Attributes in turn": Case("f(3, next_attribute())", FLAT),
     "Value": Case("f(value)", FLAT),
     "method, loc and ip": Case("builder.method(loc=None, ip=None)", FLAT),
     "property": Case("builder.property", FLAT),
+    "reads 5 variables": Case("builder.reader()", FLAT),
+    "on_evict=": Case("f(3, 'x')", FLAT, ircache.lru_cache_ir(on_evict=id)),
     'scope="context"': Case("f(3, 'x')", FLAT, ircache.lru_cache_ir(scope="context")),
     "no insertion point": Case("f(3, 'x')", FLAT),
     "nested tuples": Case("f(((4, 8), (2, (1, 16))))", NESTED),
     "miss and eviction": Case("f(count())", MISS),
+    "miss that emits an op": Case("builder.emit(count())"),
     "frozen dataclass": Case("f(layout)"),
     "own ==": Case("f(shape)"),
     "own ==, equal copy": Case("f(same_shape)"),
@@ -78,7 +90,15 @@ def names_for(decorate, ir, ip, value):
     class Builder:
         method = decorate(lambda self, loc=None, ip=None: value)
         property = property(decorate(lambda self: value))
+        reader = decorate(lambda self: (self.width, SCALE, ir, itertools, value))
+        emit = decorate(
+            lambda self, n: ir.Operation.create("arith.addi", [kind], [value] * 2).result
+        )
 
+        def __init__(self):
+            self.width = 8
+
+    kinds = [ir.IntegerType.get_signless(width) for width in range(1, 65)]
     f, kind, shape = decorate(lambda a, b=None: 1), ir.IntegerType.get_signless(32), Shape(4, 8)
     f(3, kind)
     f(shape)
@@ -88,6 +108,8 @@ def names_for(decorate, ir, ip, value):
         "ip": ip,
         "kind": kind,
         "same_kind": ir.IntegerType.get_signless(32),
+        "next_kind": itertools.cycle(kinds).__next__,
+        "next_attribute": itertools.cycle([ir.IntegerAttr.get(k, 0) for k in kinds]).__next__,
         "value": value,
         "layout": Layout((4, 8), (8, 1)),
         "Shape": Shape,
@@ -100,6 +122,7 @@ def names_for(decorate, ir, ip, value):
 def measure(ir, label, case):
     with ir.Context() as context, ir.Location.unknown():
         context.allow_unregistered_dialects = True
+        load_arith(ir, context)
         module = ir.Module.create()
         ip = ir.InsertionPoint(module.body)
         value = ir.Operation.create("bench.op", [ir.IntegerType.get_signless(32)], ip=ip).result
@@ -121,7 +144,8 @@ def measure(ir, label, case):
 def check_outcome(label, names):
     """A call that skipped the cache would be timed as if it had hit."""
     builder = type(names["builder"])
-    stats = [f.cache_stats() for f in (names["f"], builder.method, builder.property.fget)]
+    functions = names["f"], builder.method, builder.property.fget, builder.reader, builder.emit
+    stats = [f.cache_stats() for f in functions]
     timed = max(stats, key=lambda each: each.calls)
     if (timed.misses if "miss" in label else timed.hits) < 0.9 * timed.calls:
         raise SystemExit(f"The case {label!r} does not measure what it says: {timed}")
@@ -137,12 +161,13 @@ def main():
     names, is_accelerated = list(times["int and str"]), IS_ACCELERATED
     rows = []
     for label, row in times.items():
-        ratio, floor = row["baseline"] / row["ircache"], is_accelerated and CASES[label].floor
+        peer, floor = BESIDE_CACHETOOLS.get(label, ("baseline", CASES[label].floor))
+        ratio, floor = row[peer] / row["ircache"], is_accelerated and floor
         verdict = f"{floor}, {'met' if ratio >= floor else 'MISSED'}" if floor else ""
         cells = [f"{row[name]:,.0f}" if name in row else "" for name in names]
-        rows.append([label, *cells, f"{ratio:.2f}", verdict])
+        rows.append([label, *cells, peer, f"{ratio:.2f}", verdict])
     title = f"Calls on {options.binding}, {'C' if is_accelerated else 'pure Python'}"
-    table(title, ["ns a call", *names, "baseline / ircache", "floor"], rows)
+    table(title, ["ns a call", *names, "peer", "peer / ircache", "floor"], rows)
     if options.json:
         with open(options.json, "w") as file:
             json.dump(times, file)

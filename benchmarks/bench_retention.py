@@ -17,7 +17,7 @@ OPS = 100 if QUICK else 5_000
 def measure(ir, cache):
     decorate = {
         "no cache": lambda function: function,
-        "ircache": ircache.lru_cache_ir,
+        "ircache": ircache.lru_cache_ir(pure=True),
         "baseline": peers.baseline(ir),
     }[cache]
     index = decorate(ir.IndexType.get)

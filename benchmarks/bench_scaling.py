@@ -9,7 +9,7 @@ import random
 import statistics
 import tracemalloc
 
-from harness import PACKAGES, QUICK, load_ir, race, table
+from harness import PACKAGES, QUICK, load_arith, load_ir, race, table
 
 import ircache
 
@@ -95,9 +95,11 @@ class Expr:
 
 def builders(ir):
     i32 = ir.IntegerType.get_signless(32)
+    zero = {"value": ir.IntegerAttr.get(i32, 0)}
+    load_arith(ir, ir.Context.current)
 
     def emit(self, n):
-        return ir.Operation.create("bench.op", [i32]).result
+        return ir.Operation.create("arith.constant", [i32], attributes=zero).result
 
     def emit_expr(self, n):
         return Expr(self, emit(self, n))

@@ -24,6 +24,15 @@ def load_ir(binding):
     return importlib.import_module(f"{PACKAGES[binding]}.ir")
 
 
+def load_arith(ir, context):
+    if ir.__name__.startswith("jaxlib"):
+        from jaxlib.mlir._mlir_libs import _jax_mlir_ext
+
+        _jax_mlir_ext.register_dialects(registry := ir.DialectRegistry())
+        context.append_dialect_registry(registry)
+    context.get_dialect_descriptor("arith")
+
+
 def race(statement, contenders, *, rounds=10 if QUICK else 100, seconds=0.001):
     """The least CPU nanoseconds a run of `statement`, under each contender's names, taking turns.
 

@@ -31,13 +31,13 @@ def baseline(ir):
     return decorate
 
 
-def with_cachetools(ir):
+def with_cachetools(ir, make):
     current = where(ir)
 
     def key(*args, **kwargs):
         return cachetools.keys.typedkey(current(), *args, **kwargs)
 
-    return lambda function: cachetools.cached(cachetools.LRUCache(128), key)(function)
+    return lambda function: cachetools.cached(make(), key)(function)
 
 
 def with_cachebox(ir):
@@ -68,7 +68,8 @@ def others(ir):
     found = {
         "functools": functools.lru_cache(128),
         "functools, typed": functools.lru_cache(128, typed=True),
-        "cachetools": with_cachetools(ir),
+        "cachetools": with_cachetools(ir, lambda: cachetools.LRUCache(128)),
+        "cachetools, TTL": with_cachetools(ir, lambda: cachetools.TTLCache(128, 600)),
     }
     if importlib.util.find_spec("cachebox"):
         found["cachebox"] = with_cachebox(ir)

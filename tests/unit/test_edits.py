@@ -270,3 +270,25 @@ def test_tagging_a_symbol_does_not_define_it_again(module):
     assert not is_tagged(declared("puts"))
     tag(declared("puts"))
     assert is_tagged(declared("puts")) and len(ops(module, "func.func")) == 1
+
+
+@pytest.mark.parametrize("where", ["caller", "callee"])
+def test_an_erase_ends_an_outlined_entry_only_inside_its_function(module, where):
+    double = ircache.outline(lambda x: (constant(7), add(x, x))[1])
+    with function("f", i32()) as (x,):
+        double(x)
+        (constant(1).owner if where == "caller" else ops(module, "arith.constant")[0]).erase()
+        double(x)
+    assert double.cache_info().hits == (where == "caller")
+
+
+def test_a_wrapped_symbol_hits_whether_it_was_made_or_found(module):
+    older = declare("older")
+
+    @lru_cache_ir(scope="module")
+    def wrapped(name):
+        holder = Thing()
+        holder.op = older if name == "older" else declare(name)
+        return holder
+
+    assert all(wrapped(name) is wrapped(name) for name in ("new", "older"))

@@ -8,7 +8,7 @@ import time
 import weakref
 
 import pytest
-from support import Thing, building, constant, counts, function, ir, ops, script, value_of
+from support import Thing, add, building, constant, counts, function, ir, ops, script, value_of
 
 import ircache
 from ircache import lru_cache_ir
@@ -235,3 +235,21 @@ def test_common_hits_run_no_python_code(module, decorate):
             cached(argument, ip=ip)
         sys.setprofile(None)
     assert not [frame for frame in frames if frame.f_globals["__name__"].startswith("ircache")]
+
+
+def test_an_outlined_method_takes_the_values_of_self_as_parameters(module):
+    class Tensor:
+        def __init__(self, value):
+            self.value = value
+
+        def __extract_mlir_values__(self):
+            return [self.value]
+
+        @ircache.outline
+        def doubled(self):
+            return add(self.value, self.value)
+
+    with function("f"):
+        for n in (1, 2):
+            Tensor(constant(n)).doubled()
+    assert counts(Tensor.doubled) == (1, 1, 0)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from .binding import Binding, Handle
 from .scratch import private_edits, replace_uses, values_of
 from .serialize import problem_with
-from .uses import items, nested_ops, uncast
+from .uses import nested_ops, uncast
 
 # What MLIR has said of each signature. It holds types, so it must not outlive its context's scope.
 Answers: TypeAlias = dict[tuple[Any, ...], bool]
@@ -19,8 +19,11 @@ _DATA = ("FloatAttr", "DenseI64ArrayAttr", "DenseIntElementsAttr", "DenseFPEleme
 
 def is_pure(binding: Binding, op: Handle, answers: Answers) -> bool:
     """False if `op`, or anything inside it, has effects or unknown ones, or is not valid."""
-    ops = nested_ops(binding.ir, op) if len(op.regions) else (op,)
-    signature = tuple([_signature(binding.ir, each) for each in ops])
+    if len(op.regions):
+        ops = nested_ops(binding.ir, op)
+        signature = tuple([_signature(binding.ir, each) for each in ops])
+    else:
+        ops, signature = [op], _signature(binding.ir, op)
     answer = answers.get(signature)
     if answer is None:
         if not all(op.context.is_registered_operation(each.name) for each in ops):
@@ -43,8 +46,8 @@ def _signature(ir: Any, op: Handle) -> tuple[Any, ...]:
         parts += map(ir.Value.type.fget, uncast(operands))
     elif len(attributes) == 1 and "value" in attributes:
         return (*parts, "value")  # A program has a great many constants, and they are all alike.
-    for named in items(attributes):
-        attribute = attributes[name := named.name]
+    for index in range(len(attributes)):
+        attribute = attributes[name := attributes[index].name]
         parts += (name, None if type(attribute).__name__ in _DATA else attribute)
     return tuple(parts)
 
@@ -69,7 +72,9 @@ def _is_merged(binding: Binding, op: Handle) -> bool:
             for _ in range(2):  # No handle is kept, since the pass may erase a copy.
                 _unknown_effect(ir, op, uncast(op.clone(ip).operation.results), ip)
             del ip
-            replace_uses(ir, values_of(ir, holder).captures, ir.InsertionPoint.at_block_begin(block))
+            replace_uses(
+                ir, values_of(ir, holder).captures, ir.InsertionPoint.at_block_begin(block)
+            )
             before = len(block.operations)
             passes.run(holder, **options)
             return len(block.operations) < before

@@ -34,6 +34,7 @@ from .keys.arguments import Arguments, Split, is_ip
 from .keys.describe import describe
 from .keys.hashers import forget_unused, resolve_hasher
 from .keys.key import DEPENDS_ON, Key, Keyer, Unkeyable, Weak
+from .keys.rules import Kind, rule_for
 from .options import MemoryOptions
 from .policy import PolicyStore
 from .reads import UNSET, Reads, Variables
@@ -124,7 +125,7 @@ class Cache(BaseCache):
         if call.key is None:
             return call.result
         footprint, running = self.footprint_class(), local.thread.footprints
-        depth, result, start = len(running), UNSET, perf_counter()
+        depth, result, seconds, start = len(running), UNSET, 0.0, perf_counter()
         try:
             try:
                 running.append(footprint)
@@ -215,12 +216,20 @@ class Cache(BaseCache):
         is_gone = type(result) is Weak and (result := result()) is None
         return (entry, result) if not is_gone and store.use(entry) else None
 
-    def read_variables(self, store: Store, call: Call) -> Reads | None:
+    def read_variables(self, store: Store, call: Call, has_self: bool = True) -> Reads | None:
+        """Without `has_self`, the key already has all that the first argument holds."""
         if not self.variables.all:
             return None
-        is_keyed = not (self.options.key or 0 in self.arguments.ignored_positions)
-        reads = self.variables.read(call.args, call.kwargs, is_keyed)
-        store.table.may_hold_foreign_ir |= bool(reads and reads.holds_ir())
+        if (
+            has_self
+            and call.args
+            and not (self.options.key or 0 in self.arguments.ignored_positions)
+        ):
+            rule = rule_for(type(call.args[0]))
+            has_self = not (rule.is_named or rule.kind is Kind.WRAPPER)
+        if reads := self.variables.read(call.args, call.kwargs, has_self):
+            reads.outlasts_modules = self.outlasts_with or store.scope not in IR_SCOPES
+            store.table.may_hold_foreign_ir |= reads.holds_ir()
         return reads
 
     def key(self, call: Call, before: Key | None = None) -> Key | Bypass:

@@ -61,13 +61,9 @@ class Variables:
         self.all = tuple(sorted(found, key=lambda variable: variable.owner is None))
         self._others = sum(variable.owner is not None for variable in found)
 
-    def read(self, args: Args, kwargs: Kwargs, is_keyed: bool) -> "Reads | None":
-        """`is_keyed` says that the first argument is in the key."""
-        instance = _instance(args, kwargs)
-        rule = rule_for(type(instance))
-        has_state_in_key = is_keyed and (rule.is_named or rule.kind is Kind.WRAPPER)
-        variables = self.all[: self._others] if has_state_in_key else self.all
-        return Reads(variables, instance) if variables else None
+    def read(self, args: Args, kwargs: Kwargs, has_self: bool) -> "Reads | None":
+        variables = self.all if has_self else self.all[: self._others]
+        return Reads(variables, _instance(args, kwargs)) if variables else None
 
 
 class Reads(list[Any]):
@@ -76,11 +72,13 @@ class Reads(list[Any]):
     It holds objects weakly where it can. It must hold the others, or their `id` could be reused.
     """
 
-    __slots__ = ("__weakref__", "_held", "_instance", "_variables")
+    __slots__ = ("__weakref__", "_held", "_instance", "_variables", "outlasts_modules")
 
     def __init__(self, variables: Sequence[Variable], instance: object) -> None:
         super().__init__(_weakly(variable.read(instance)) for variable in variables)
         self._variables = variables
+        # Whether its entries may stay when a Module is freed.
+        self.outlasts_modules = False
         is_needed = variables[-1].owner is None and type(instance).__weakrefoffset__
         self._instance = Weak(instance) if is_needed else None
         self._held = [index for index, value in enumerate(self) if _may_hold_objects(value)]
@@ -90,9 +88,13 @@ class Reads(list[Any]):
     def rebound(self, args: Args, kwargs: Kwargs) -> str | None:
         """The name of a variable that has been rebound, if one has."""
         instance = _instance(args, kwargs)
+        is_other = self._instance is not None and self._instance() is not instance
         for variable, old in zip(self._variables, self):  # noqa: B905 (`strict=` is slow.)
             new = variable.read(instance)
-            if old is not new and not _is_same(old, new):
+            if old is new or _is_same(old, new):
+                continue
+            # The key has taken another instance for this one, which has its own lists and handles.
+            if not (is_other and variable.owner is None) or _is_plain(new):
                 return variable.name
         return None
 
@@ -108,11 +110,16 @@ class Reads(list[Any]):
     def holds_ir(self) -> bool:
         return any(rule_for(type(self[index])).is_ir for index in self._held)
 
-    def release(self) -> list[tuple[int, int]]:
-        """Let go of each object that can be read again, and return its index and `id`."""
+    def release(self, keeps_ir: bool) -> list[tuple[int, int]]:
+        """Let go of each object that can be read again, and return its index and `id`.
+
+        Without `keeps_ir` a handle that may be about to dangle is let go for good.
+        """
         released = []
         for index in self._held:
-            if self._variables[index].owner is not None or self._instance:
+            if self.outlasts_modules and not keeps_ir and rule_for(type(self[index])).is_ir:
+                self[index] = _RELEASED
+            elif self._variables[index].owner is not None or self._instance:
                 released.append((index, id(self[index])))
                 self[index] = _RELEASED
         return released
@@ -129,11 +136,11 @@ _holding: "weakref.WeakValueDictionary[int, Reads]" = weakref.WeakValueDictionar
 _released: list[tuple[weakref.ref[Reads], list[tuple[int, int]]]] = []
 
 
-def release_values() -> None:
+def release_values(keeps_ir: bool = True) -> None:
     """Let go of what entries hold only to compare it, such as a list that refers to its builder."""
     for reference in _holding.valuerefs():
         if reads := reference():
-            _released.append((reference, reads.release()))
+            _released.append((reference, reads.release(keeps_ir)))
 
 
 def restore_values() -> None:
@@ -157,6 +164,11 @@ def _may_hold_objects(value: object) -> bool:
     return not (type(value) is Weak or value is UNSET or rule_for(type(value)).is_atom)
 
 
+def _is_plain(value: object) -> bool:
+    rule = rule_for(type(value))
+    return rule.is_atom or (rule.kind is Kind.HANDLE and not rule.is_ir)
+
+
 def _is_same(old: Any, new: Any) -> bool:
     """Whether it is the same object, or an equal number, text, type, attribute or short tuple."""
     if type(old) is Weak:
@@ -168,11 +180,11 @@ def _is_same(old: Any, new: Any) -> bool:
         return len(old) == len(new) <= _SHORT_TUPLE and all(map(_is_same, old, new))
     if rule.kind is Kind.FLOAT:
         return float_token(old) == float_token(new)
-    return (rule.is_atom or (rule.kind is Kind.HANDLE and not rule.is_ir)) and old == new
+    return _is_plain(old) and old == new
 
 
 def _functions_in(body: Any) -> Iterator[tuple[FunctionType, Any]]:
-    """The body and what it wraps, each with its instance: None for a call's own, or else UNSET."""
+    """The body and what it wraps, each with its instance, which is None for a call's own."""
     instance = None
     for _ in range(_MAX_WRAPPERS):
         if type(body) is MethodType:
@@ -184,6 +196,8 @@ def _functions_in(body: Any) -> Iterator[tuple[FunctionType, Any]]:
             body = vars(body).get("__wrapped__")
         elif type(call := inspect.getattr_static(type(body), "__call__", None)) is FunctionType:
             body, instance = (call, body) if rule_for(type(body)).is_searched else (None, None)
+        else:
+            return
 
 
 def _variables_of(function: FunctionType, instance: Any) -> Iterator[Variable]:

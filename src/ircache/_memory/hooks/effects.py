@@ -39,8 +39,8 @@ class Emitted:
     own: frozenset[int] | set[int] = frozenset()
 
     def note_op(self, op: Handle, is_elsewhere: bool) -> None:
-        around = list(map(address, ancestors(op))) if is_elsewhere or self.own else []
-        if not self.own.isdisjoint(around):
+        around = list(map(address, ancestors(op))) if is_elsewhere or self.own else ()
+        if around and not self.own.isdisjoint(around):
             return
         if (self.may_define and symbol_name(op) is not None) or (
             len(around) == 1 and op.name == "builtin.module"

@@ -135,7 +135,9 @@ class OutlineCache(Cache):
             callee: Callee = found[1]
             return callee
         bypass = Admission(key, where.narrowest, where.scope).check_key(call.split)
-        reads = self.read_variables(where.store, call)
+        # A `self` that holds Values is taken apart, and they become parameters.
+        is_whole = not call.args or signature.args[0] is call.args[0]
+        reads = self.read_variables(where.store, call, has_self=is_whole)
         try:
             callee, traced = self._emit(where, call, signature, key)
             bypass = bypass or self._problem_with(traced, call, signature, key)

@@ -94,7 +94,7 @@ def _module_freed(key: int, root: int, reference: weakref.ref[Handle]) -> None:
         _end_module(key, root, reference)
     finally:
         note_free(key, root)
-        release_values()
+        release_values(keeps_ir=False)
         restore_values()
 
 
