@@ -282,6 +282,18 @@ def test_an_erase_ends_an_outlined_entry_only_inside_its_function(module, where)
     assert double.cache_info().hits == (where == "caller")
 
 
+def test_a_wrapped_symbol_of_another_module_is_refused(module):
+    other = ir.Module.create()
+
+    @lru_cache_ir(scope="module")
+    def wrapped():
+        with ir.InsertionPoint(other.body):
+            return (declare("f"),)
+
+    with pytest.raises(TypeError, match="cannot hold"):
+        wrapped()
+
+
 def test_a_wrapped_symbol_hits_whether_it_was_made_or_found(module):
     older = declare("older")
 

@@ -76,6 +76,7 @@ IMPURE = {
     "load in an inner cache": lambda p: add(*[lru_cache_ir(load)(p)] * 2),
     "store in an inner cache that raises": catching,
     "store before an edit": before_an_edit,
+    "op inserted later": lambda p: ir.InsertionPoint.current.insert(use(ip=False)),
     "parsed op": inserted,
     "symbol": lambda p: (declare(f"g{len(ir.InsertionPoint.current.block.operations)}"), 0)[1],
     "outlined call": lambda p: ircache.outline(lambda: constant(1))(),
@@ -99,6 +100,13 @@ def test_a_pure_body_hits_and_asking_leaves_no_trace(module, cache, body):
     with building() as plain, function("f", i32()) as (x,):
         body(x)
     assert str(module) == str(plain)
+
+
+def test_ops_from_before_an_unseen_edit_are_not_touched():
+    cached = lru_cache_ir(lambda: (constant(1), ircache.invalidate(ir.Context()))[1])
+    with building():
+        cached()
+    assert "could not be examined" in cached._cache.metrics.details["side_effect"]
 
 
 def test_the_advice_names_the_op_and_the_option(module):
@@ -150,8 +158,12 @@ def test_ops_in_the_bodys_own_module_are_no_effects(in_context, keeps_module):
 
 def test_the_answer_depends_on_attributes(module):
     if BINDING == "jax":
+        from jaxlib.mlir.dialects import stablehlo
+
+        stablehlo.register_dialect(module.context)
         name, flag = "stablehlo.custom_call", {"has_side_effect": ir.BoolAttr.get(True)}
         always = {"call_target_name": ir.StringAttr.get("f")}
+        always["has_side_effect"] = ir.BoolAttr.get(False)
     else:
         ir.Context.current.get_dialect_descriptor("llvm")
         name, flag = "llvm.inline_asm", {"has_side_effects": ir.UnitAttr.get()}
@@ -251,6 +263,21 @@ def test_a_tracer_is_not_served_to_another_trace():
         print(*(jax.jit(lambda x: x + k * ramp(2)["ramp"])(1) for k in (1, 2)), ramp(2) is ramp(2))
     """
     assert script(source) == "[1 3] [1 5] True"
+
+
+@pytest.mark.skipif(BINDING != "jax", reason="it needs jaxlib")
+def test_jaxlibs_inliner_has_unknown_effects(module):
+    from support import _jax_mlir_ext
+
+    if not hasattr(_jax_mlir_ext, "inlined_func_call"):
+        pytest.skip("this jaxlib has no inliner")
+    with function("g"):
+        allocate()
+    callee = module.body.operations[0].operation
+    inline = lru_cache_ir(lambda: _jax_mlir_ext.inlined_func_call(callee, []))
+    with function("f"):
+        inline(), inline()
+    assert len(ops(module, "memref.alloca")) == 3
 
 
 @pytest.mark.skipif(BINDING != "jax", reason="it needs jaxlib")

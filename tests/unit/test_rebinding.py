@@ -116,6 +116,18 @@ def test_names_that_the_body_assigns_do_not_count():
     assert [builder.fresh(n) for n in (0, 1, 0, 1)] == [1, 2, 1, 2]
 
 
+def test_assigning_another_objects_attribute_hides_nothing():
+    builder, other = Thing(), Thing()
+    other.count = 0
+
+    @lru_cache_ir
+    def read(self):
+        other.count += 1
+        return self.count
+
+    assert [read(builder) for builder.count in (1, 1, 2)] == [1, 1, 2] and other.count == 2
+
+
 def test_a_cached_property_may_be_filled_but_not_rebound():
     class Builder:
         width = functools.cached_property(lambda self: 8)

@@ -1,7 +1,7 @@
 """Whether a scope may hold a key, or a result."""
 
 import contextlib
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._core.contents import items_of
@@ -14,7 +14,7 @@ from .keys.arguments import Split
 from .keys.key import Key
 from .keys.rules import BY_IDENTITY, Kind, Rule, rule_for
 from .placement import check_placement, may_have_built_elsewhere
-from .scopes.scopes import InsertionPointScope, ModuleScope, Scope, watched_modules
+from .scopes.scopes import InsertionPointScope, ModuleScope, Scope
 from .scopes.visibility import symbols_in
 
 
@@ -27,8 +27,8 @@ class Admission:
         self._key, self._narrowest, self._scope = key, narrowest, scope
         # Whether the entry holds IR that its body did not build. `check_result` may set it too.
         self.holds_foreign_ir = key.holds_ir()
-        # The addresses of the symbols that the body has defined, and that no edit can have freed.
-        self._own: Container[int] = ()
+        # This is the body's `Footprint.own`, unless an edit may have freed or moved those ops.
+        self._own: Mapping[int, int | None] = {}
 
     def check_key(self, split: Split) -> Bypass | None:
         live = {id(arg) for arg in (*split.args, *split.kwargs.values())}
@@ -55,7 +55,7 @@ class Admission:
             skipped = {id(obj) for obj in self._by_identity()}
             if not (self._key.mutables or may_have_built_elsewhere(footprint, scope.ip)):
                 depth_limit = 1
-        self._own = () if footprint.has_moved_ir else footprint.own
+        self._own = {} if footprint.has_moved_ir else footprint.own
         try:
             if declared != "insertion_point":
                 # IR in a closure is no error, since a function may close over more than it needs.
@@ -151,7 +151,7 @@ class Admission:
         # It must not be touched, so its address is looked for among the module's live ops.
         wanted, around = handle_address(handle), ancestors(owner_of(narrowest.ip))
         modules = (op for op in around if address(op) == scope.address)
-        is_new = wanted in self._own and wanted not in watched_modules
+        is_new = self._own.get(wanted or 0) == scope.address
         return is_new or any(wanted in symbols_in(rule.binding, module) for module in modules)
 
 

@@ -5,7 +5,6 @@ import functools
 import inspect
 import weakref
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
@@ -221,19 +220,22 @@ def _names_in(code: CodeType, instance: str | None) -> tuple[set[tuple[str, str]
     read: set[tuple[str, str]] = set()
     assigned: set[tuple[str, str]] = set()
     steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    for before, step in pairwise(steps):
+    for index, step in enumerate(steps):
         action, _, kind = step.opname.replace("METHOD", "ATTR").partition("_")
-        if kind == "ATTR":
-            # Newer Pythons load two locals in one instruction.
-            local = before.argval[-1] if type(before.argval) is tuple and before.argval else None
-            is_local = "LOAD_FAST" in before.opname or before.opname == "LOAD_DEREF"
-            # `self.count += 1` swaps the instance back to the top before it stores.
-            if (is_local and (local or before.argval) == instance) or before.opname == "SWAP":
-                (read if action == "LOAD" else assigned).add((kind, step.argval))
-        elif kind in ("GLOBAL", "DEREF"):
+        if kind == "ATTR" and steps[index - 1].opname == "COPY":
+            # Only an assignment such as `self.count += 1` copies the instance first.
+            if _loads(steps[index - 2], instance):
+                assigned.add((kind, step.argval))
+        elif kind in ("GLOBAL", "DEREF") or (kind == "ATTR" and _loads(steps[index - 1], instance)):
             (read if action == "LOAD" else assigned).add((kind, step.argval))
     for inner in code.co_consts:
         if type(inner) is CodeType:
             more = _names_in(inner, instance if instance in inner.co_freevars else None)
             read, assigned = read | more[0], assigned | more[1]
     return read, assigned
+
+
+def _loads(step: dis.Instruction, name: str | None) -> bool:
+    """Whether a step leaves this local on top. Newer Pythons load two locals in one step."""
+    is_load = "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF"
+    return is_load and (step.argval[-1] if type(step.argval) is tuple else step.argval) == name

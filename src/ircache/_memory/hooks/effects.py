@@ -1,6 +1,7 @@
 """The ops that a running body has made, and which of them a hit could not leave out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..._ir.binding import Handle, address, ancestors, binding_named, parent_of, symbol_name
@@ -35,33 +36,44 @@ class Emitted:
     # These ops are yet to be judged. Each has its outermost op's address, if built elsewhere.
     ops: Sequence[tuple[Handle, int | None]] = ()
     effects: Sequence[Effect] = ()
-    # These are the addresses of the body's own modules and symbols, which may hold anything.
-    own: frozenset[int] | set[int] = frozenset()
+    # The body's own modules, symbols and detached ops may hold anything.
+    # The address of each maps to that of its parent.
+    own: Mapping[int, int | None] = MappingProxyType({})
 
     def note_op(self, op: Handle, is_elsewhere: bool) -> None:
         around = list(map(address, ancestors(op))) if is_elsewhere or self.own else ()
-        if around and not self.own.isdisjoint(around):
+        if around and isinstance(self.own, dict):
+            self.own.pop(around[0], None)  # It has been moved, or has taken a freed op's address.
+            if not self.own.keys().isdisjoint(around):
+                return
+        if len(around) == 1:  # It is detached, and is noted again if it is inserted.
+            self.note_own(around[0])
             return
-        if (self.may_define and symbol_name(op) is not None) or (
-            len(around) == 1 and op.name == "builtin.module"
-        ):
-            self.note_own(address(op))
+        if self.may_define and symbol_name(op) is not None:
+            parent = parent_of(op)
+            self.note_own(address(op), None if parent is None else address(parent))
             return
         if not isinstance(self.ops, list):
             self.ops, self.has_emitted = [], True
         self.ops.append((op, around[-1] if around else None))
 
-    def note_own(self, at: int) -> None:
-        if not isinstance(self.own, set):
-            self.own = set()
-        self.own.add(at)
+    def note_own(self, at: int, parent: int | None = None) -> None:
+        if not isinstance(self.own, dict):
+            self.own = {}
+        self.own[at] = parent
 
     def forget_module(self, root: int) -> None:
         """Release the ops of a module that has been freed."""
         if self.ops:
             self.ops = [pair for pair in self.ops if pair[1] != root]
-        if isinstance(self.own, set):
-            self.own.discard(root)
+        if isinstance(self.own, dict):
+            self.own.pop(root, None)
+
+    def give_up(self) -> None:
+        """Release the ops so far without touching them, and take them to have effects."""
+        if self.ops:
+            self.ops = ()
+            self.note_effect(_UNKNOWN)
 
     def judge(self) -> None:
         """Ask MLIR about the ops so far, and release them."""
@@ -82,7 +94,7 @@ class Emitted:
                 self.note_effect(_UNKNOWN)
 
     def note_effect(self, effect: Effect) -> None:
-        if self.own.isdisjoint(effect.around):
+        if self.own.keys().isdisjoint(effect.around):
             if not isinstance(self.effects, list):
                 self.effects, self.has_emitted = [], True
             self.effects.append(effect)
@@ -91,9 +103,8 @@ class Emitted:
         """Complete `effects`, and pass them on to the body that has called this one."""
         if has_returned:
             self.judge()
-        elif self.ops:
-            self.ops = ()
-            self.note_effect(_UNKNOWN)
+        else:
+            self.give_up()
         if self.effects and (running := local.thread.footprints) and not running[-1].is_trusted:
             for effect in self.effects:
                 running[-1].note_effect(effect)
@@ -107,17 +118,19 @@ def _is_inside(op: Handle, holders: set[int]) -> bool:
     return not holders.isdisjoint(map(address, ancestors(parent_of(op))))
 
 
-def note_op(made: Any) -> None:
+def note_op(made: Any, is_moved: bool = False) -> None:
     """Note that the innermost running body has made or moved an op."""
     body = local.thread.footprints[-1]
     if not (body.is_trusted or is_private()):
-        body.note_op(made.operation, bool(body.places) or body.built_anywhere)
+        body.note_op(made.operation, is_moved or bool(body.places) or body.built_anywhere)
 
 
-def note_unseen_ops(name: str) -> None:
-    """Note that a native function of this name is about to emit ops that no wrapper is shown."""
-    if (running := local.thread.footprints) and not running[-1].is_trusted:
-        running[-1].note_effect(Effect(f"an op through {name}", frozenset()))
+def note_unseen_ops(name: str, inside: Handle | None) -> None:
+    """Note that a native function of this name emits ops inside an op, and shows them to no one."""
+    if not (body := local.thread.footprints[-1]).is_trusted:
+        body.note_effect(
+            Effect(f"an op through {name}", frozenset(map(address, ancestors(inside))))
+        )
 
 
 def judge_running_bodies() -> None:

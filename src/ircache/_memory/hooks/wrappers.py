@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from ..._core.arguments import Args, Kwargs
 from ..._core.imports import after_import
-from ..._ir.binding import Binding, Handle, Role, classify, discover, is_live
+from ..._ir.binding import Binding, Handle, Role, classify, discover, ir_of, is_live, owner_of
 from ..._ir.editors import INDIRECT_EDITORS, IndirectEditors, Reach, may_move, reach_of
 from ..._ir.natives import (
     INLINERS,
@@ -225,26 +226,16 @@ class Hooks:
             self._modules[id(module)] = module
             self._observer.module_made(module, is_new)
 
-    def _note_inserted(self, args: Sequence[Any]) -> None:
-        """To put an op in a block is to emit it, even if it is parsed, or older than the body."""
-        for arg in args:
-            if (handle := classify(type(arg))) and handle.role is Role.OPERATION and is_live(arg):
-                note_op(arg)
-                break
-
     def _edit(self, editor: Editor, path: str, original: Function) -> Function:
         observer, method = self._observer, path.partition(".")[2] or path
         # Any other may call back into Python, so it is announced even while nothing is cached.
         is_leaf = path.startswith("ir.")
         is_attribute, deletes = path.startswith("ir.OpAttributeMap."), path.endswith("__delitem__")
-        inserts = may_move(path) and "detach" not in path
 
         def edit(*args: Any, **kwargs: Any) -> Any:
             if editor.is_harmless:
                 return original(*args, **kwargs)
             is_announced = not is_leaf or bool(observer.contexts)
-            if inserts and local.thread.footprints:
-                self._note_inserted(args)
             if not is_attribute:
                 note_edit(is_announced)
             if not is_announced:
@@ -270,15 +261,35 @@ class Hooks:
             apply = functools.partial(original, *args, **kwargs)
             return observer.edit(method, subjects, reach, apply)
 
-        return edit
+        return _inserter(edit) if may_move(path) else edit
+
+
+def _inserter(edit: Function) -> Function:
+    """To put an op in a block is to emit it, even if it is parsed, or older than the body."""
+
+    def insert(*args: Any, **kwargs: Any) -> Any:
+        result = edit(*args, **kwargs)
+        if local.thread.footprints:
+            op = _first_op(args, kwargs)
+            if op is not None and is_live(op):
+                note_op(op, is_moved=True)
+        return result
+
+    return insert
 
 
 def _inliner(original: Function) -> Function:
     def inline(*args: Any, **kwargs: Any) -> Any:
-        note_unseen_ops(original.__name__)
+        if local.thread.footprints and (callee := _first_op(args, kwargs)) is not None:
+            note_unseen_ops(original.__name__, owner_of(ir_of(callee).InsertionPoint.current))
         return original(*args, **kwargs)
 
     return inline
+
+
+def _first_op(args: Args, kwargs: Kwargs) -> Handle | None:
+    kinds = ((arg, classify(type(arg))) for arg in (*args, *kwargs.values()))
+    return next((arg for arg, kind in kinds if kind and kind.role is Role.OPERATION), None)
 
 
 def _with_arguments(wrap: Callable[..., Function], *args: object) -> MakeWrapper:

@@ -190,4 +190,6 @@ def invalidate(context: Handle | None = None) -> None:
     """
     if context is not None and rule_for(type(context)).role is not Role.CONTEXT:
         raise TypeError(f"context must be an MLIR Context or None, not {type(context).__name__}")
+    for body in local.thread.footprints:
+        body.give_up()  # The edit may have been made already.
     edit("invalidate", [context], Reach.TYPES, lambda: None)

@@ -40,8 +40,8 @@ def _is_part_of_building(frame: FrameType | None, reach: Reach) -> bool:
     """
     while frame:
         module = str(frame.f_globals.get("__name__"))
-        # The generated setters are skipped, since they act for their caller.
-        if not module.startswith("cutlass._mlir."):
+        # The generated setters and ircache's wrappers are skipped, since they act for their caller.
+        if not module.startswith(("cutlass._mlir.", "ircache._memory.hooks.")):
             adds_attribute = reach is Reach.VALUES and module.startswith("cutlass.")
             return adds_attribute or module == CONTROL_FLOW
         frame = frame.f_back
