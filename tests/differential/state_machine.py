@@ -76,8 +76,12 @@ class Builder:
     def tensor(self, n):
         return Tensor(constant(n), self)
 
+    def place(self):
+        """A body that read `self.ip` itself would miss whenever that is rebound."""
+        return self.ip
+
     def at_own_ip(self, n, is_wrapped):
-        with self.ip:
+        with self.place():
             return Tensor(constant(n)) if is_wrapped else constant(n)
 
 

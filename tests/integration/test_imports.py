@@ -6,7 +6,7 @@ from support import PACKAGE, script
 IMPORT_IR = f"import {PACKAGE}.ir as ir"
 DECORATE = """
 import ircache
-@ircache.lru_cache_ir
+@ircache.lru_cache_ir(pure=True)
 def make(n):
     return ir.Operation.create("test.op", [ir.IndexType.get()]).result
 """

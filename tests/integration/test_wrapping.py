@@ -68,7 +68,7 @@ def test_an_in_memory_call_loads_nothing_of_the_other_half():
 
 def test_unpickling_a_cached_function_wraps_the_binding(tmp_path):
     path = str(tmp_path / "function")
-    run(f"import cloudpickle; cloudpickle.dump(ircache.lru_cache_ir(make), open({path!r}, 'wb'))")
+    run(f"import cloudpickle; cloudpickle.dump(ircache.lru_cache_ir(make, pure=True), open({path!r}, 'wb'))")
     source = f"""
         import pickle
         cached = pickle.load(open({path!r}, "rb"))
@@ -123,7 +123,7 @@ def test_an_editor_that_was_copied_earlier_ends_entries(copy):
     """
     used = """
         ops = [cached_op]
-        cached = ircache.lru_cache_ir(lambda: ops.pop() if ops else make(2))
+        cached = ircache.lru_cache_ir(lambda: ops.pop() if ops else make(2), pure=True)
         assert cached() is cached() is cached_op
         remove(cached_op)
         print(cached.cache_info().currsize, len(module.body.operations))
@@ -139,7 +139,7 @@ def test_a_module_that_was_made_earlier_ends_entries_when_it_is_freed():
         module = ir.Module.create()
         outer = ir.Operation.create("test.region", regions=1, ip=ir.InsertionPoint(module.body))
         with ir.InsertionPoint(outer.regions[0].blocks.append()):
-            cached = ircache.lru_cache_ir(make)
+            cached = ircache.lru_cache_ir(make, pure=True)
             assert cached(1) is cached(1)
         is_found = gc.is_tracked(module)
         del outer, module

@@ -171,7 +171,8 @@ def test_the_answer_depends_on_attributes(module):
 
     @lru_cache_ir
     def emit(when):
-        op = ir.Operation.create(name, [i32()], attributes=always | (flag if when == 1 else {}))
+        kind = ir.RankedTensorType.get([], i32()) if BINDING == "jax" else i32()
+        op = ir.Operation.create(name, [kind], attributes=always | (flag if when == 1 else {}))
         for key in flag if when == 2 else ():
             op.attributes[key] = flag[key]
         return op.result

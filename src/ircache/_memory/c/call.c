@@ -274,23 +274,28 @@ static bool has_rival(Table *table, Entry *entry) {
     return other != NULL;
 }
 
-static int has_effects(PyObject *footprint) {
+/* Asking MLIR may take far longer than a sample can, so its time is counted in full. */
+static int has_effects(Callable *self, PyObject *footprint, double *excluded) {
     int status = is_set(footprint, names.has_emitted);
     if (status == YES) {
+        double start = now();
         PyObject *ended = PyObject_CallMethodNoArgs(footprint, names.end);
+        double seconds = now() - start;
+        self->counters->overhead_seconds += seconds;
+        *excluded += seconds;
         Py_XDECREF(ended);
         status = ended ? is_set(footprint, names.effects) : ERROR;
     }
     return status;
 }
 
-static int keep(Callable *self, Call call, Miss *miss, PyObject *footprint) {
+static int keep(Callable *self, Call call, Miss *miss, PyObject *footprint, double *excluded) {
     Table *table = miss->scope.table;
     Entry *entry = miss->entry;
     int is_unusual = is_set(footprint, names.places);
     if (is_unusual == NO) is_unusual = is_set(footprint, names.edited);
     if (is_unusual == NO) is_unusual = is_set(footprint, names.built_anywhere);
-    if (is_unusual == NO) is_unusual = has_effects(footprint);
+    if (is_unusual == NO) is_unusual = has_effects(self, footprint, excluded);
     int has_built = is_unusual == ERROR ? ERROR : is_set(footprint, names.built_here);
     if (has_built == ERROR) return ERROR;
     if (table->closed || is_unusual) return NO;
@@ -364,7 +369,7 @@ static PyObject *run_miss(Callable *self, Call call, Miss *miss, double *exclude
         miss->entry->born = end;
         miss->entry->seconds = seconds;
         miss->entry->result = Py_NewRef(result);
-        status = keep(self, call, miss, footprint);
+        status = keep(self, call, miss, footprint, excluded);
         if (status == ERROR) self->counters->misses++;
     }
     if (status == NO) {

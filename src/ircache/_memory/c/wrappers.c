@@ -125,9 +125,9 @@ static PyObject *call_creator(PyObject *wrapper, PyObject *const *args, size_t n
     if (is_noted && note_new_op(self, thread.footprints, args, count) == ERROR) return NULL;
     Py_ssize_t last = PyList_GET_SIZE(thread.interceptors) - 1;
     /* Binding a method is the way to put the original before the other arguments. */
-    PyObject *create = last < 0
-                           ? Py_NewRef(self->original)
-                           : PyMethod_New(PyList_GET_ITEM(thread.interceptors, last), self->original);
+    PyObject *create =
+        last < 0 ? Py_NewRef(self->original)
+                 : PyMethod_New(PyList_GET_ITEM(thread.interceptors, last), self->original);
     PyObject *result = create ? PyObject_Vectorcall(create, args, nargsf, kwnames) : NULL;
     Py_XDECREF(create);
     if (result && is_noted &&
