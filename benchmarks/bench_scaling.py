@@ -12,6 +12,7 @@ import tracemalloc
 from harness import PACKAGES, QUICK, load_arith, load_ir, race, table
 
 import ircache
+from ircache import lru_cache_ir  # This wraps the binding before any block is open.
 
 
 def filled(decorator, size):
@@ -26,7 +27,7 @@ def filled(decorator, size):
 
 
 def entries():
-    rows, caches = [], {"ircache": ircache.lru_cache_ir, "functools": functools.lru_cache}
+    rows, caches = [], {"ircache": lru_cache_ir, "functools": functools.lru_cache}
     for size in (1_000, 100_000) if QUICK else (1_000, 100_000, 1_000_000):
         made = {name: filled(decorator, size) for name, decorator in caches.items()}
         row = [f"{size:,}", *(f"{used:.0f}" for _, used in made.values())]
@@ -56,7 +57,7 @@ def functions(ir, module):
     }
 
     def time_among(count, statement):
-        everyone = [ircache.lru_cache_ir(abs) for _ in range(count)]
+        everyone = [lru_cache_ir(abs) for _ in range(count)]
         gc.collect()
         for cached in everyone:
             cached(1)
@@ -116,7 +117,7 @@ def builders(ir):
     for label, (cls, statement, body) in cases.items():
         contenders = {
             size: {
-                "f": ircache.lru_cache_ir(body),
+                "f": lru_cache_ir(body),
                 "builder": cls(ops[:size]),
                 "count": itertools.count().__next__,
             }
@@ -134,7 +135,7 @@ def types(ir):
     small = large = ir.IntegerType.get_signless(32)
     for _ in range(40):
         large = ir.TupleType.get_tuple([large, large])
-    cached = ircache.lru_cache_ir(lambda kind: None)
+    cached = lru_cache_ir(lambda kind: None)
     kinds = {"i32": small, "tuple<T, T>, 40 deep": large}
     contenders = {name: {"f": cached, "t": t, "ircache": ircache} for name, t in kinds.items()}
     hits, prints = race("f(t)", contenders), race("ircache.fingerprint(t)", contenders)
