@@ -68,9 +68,8 @@ def test_an_in_memory_call_loads_nothing_of_the_other_half():
 
 def test_unpickling_a_cached_function_wraps_the_binding(tmp_path):
     path = str(tmp_path / "function")
-    run(
-        f"import cloudpickle; cloudpickle.dump(ircache.lru_cache_ir(make, pure=True), open({path!r}, 'wb'))"
-    )
+    cached = "ircache.lru_cache_ir(make, pure=True)"
+    run(f"import cloudpickle; cloudpickle.dump({cached}, open({path!r}, 'wb'))")
     source = f"""
         import pickle
         cached = pickle.load(open({path!r}, "rb"))

@@ -241,12 +241,15 @@ def test_common_hits_run_no_python_code(module, decorate):
     arguments = [*map(ir.IntegerType.get_signless, range(1, 33)), Thing(), Slotted((1, 2))]
     frames = []
     for profile in (None, None, lambda frame, event, _: event == "call" and frames.append(frame)):
+        gc.collect(0)  # A collection among the calls would run ircache's callback.
+        frames.clear()
         sys.setprofile(profile)
         for argument in arguments:
             cached(argument)
             cached(argument, ip=ip)
         sys.setprofile(None)
-    assert not [frame for frame in frames if frame.f_globals["__name__"].startswith("ircache")]
+    modules = {frame.f_globals["__name__"] for frame in frames}
+    assert not [name for name in modules if name.startswith("ircache")]
 
 
 def test_an_outlined_method_takes_the_values_of_self_as_parameters(module):
