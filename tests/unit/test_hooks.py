@@ -46,6 +46,8 @@ def test_every_known_editor_that_the_binding_has_is_wrapped_once():
     hooks.scan(native)
     endings = tuple(f".{name}" for name in KNOWN_EDITORS.split())
     found = [found for found in hooks.natives.values() if found.full_name.endswith(endings)]
+    # CuTe DSL has lists of plain data, outside its `ir` module.
+    found = [each for each in found if not each.name.endswith("item__") or ".ir." in each.full_name]
     assert len(found) > 20
     for editor in found:
         assert editor.full_name in ircache.editors()
