@@ -101,7 +101,8 @@ class Cache(BaseCache):
         self.binding = binding_of(options.ir)
         self.arguments = Arguments(function, options.ignore)
         self.keyer = Keyer(options.typed, resolve_hasher(options.hasher))
-        self.variables = Variables(function, with_cells=not self.keys_closures)
+        watched = function if options.watches_variables else None
+        self.variables = Variables(watched, with_cells=not self.keys_closures)
         self.footprint_class = _footprint_class(options)
         make_store: Callable[[StoreConfig, ScopeKind], Store] = TimedStore if options.ttl else Store
         if options.policy:

@@ -31,6 +31,8 @@ class MemoryOptions(Options):
     # The seconds that an entry lasts, where no policy keeps the time.
     ttl: float | None = None
     pure: bool = False
+    # An integration may vouch that the body's variables are never rebound.
+    watches_variables: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

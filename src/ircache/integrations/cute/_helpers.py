@@ -6,10 +6,12 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ..._core.arguments import Parameters
+from ..._core.function import decorate as make_decorator
 from ..._core.imports import after_import
 from ..._ir.editors import Reach
 from ..._memory import installation
-from ..._memory.decorators import lru_cache_ir
+from ..._memory.cache import Cache
+from ..._memory.options import MemoryOptions, check_maxsize
 from . import _scalars
 from ._layout import CONTROL_FLOW, DECORATOR, LOCATIONS, SCALARS, keeps_its_result, returns_scalars
 
@@ -54,8 +56,18 @@ def _make_decorator(share_locations: bool) -> Callable[..., Any]:
             if keeps_its_result(function):
                 return function
             ignore = ("loc",) if share_locations and "loc" in Parameters(function).names else ()
-            # CuTe DSL's decorator caches any body, and its kernels must come out the same.
-            cache = lru_cache_ir(maxsize, typed, ignore=ignore, pure=True)
+            # CuTe DSL's decorator caches any body, and its kernels must come out the same. Its own
+            # helpers mostly get a new `self`, whose attributes would slow each miss.
+            options = MemoryOptions(
+                maxsize=check_maxsize(maxsize),
+                typed=typed,
+                ignore=ignore,
+                pure=True,
+                watches_variables=not str(getattr(function, "__module__", "")).startswith(
+                    "cutlass."
+                ),
+            )
+            cache = make_decorator(Cache, options)
             if returns_scalars(function):
                 helper, cached = _scalars.cache_as_stock(function, cache)
             else:
