@@ -49,6 +49,7 @@ class BypassReason(enum.StrEnum):
     BUILT_ELSEWHERE = "built_elsewhere"
     UNVERIFIABLE = "unverifiable"
     UNSTORABLE = "unstorable"
+    SIDE_EFFECT = "side_effect"
 
 
 class Bypass(NamedTuple):

@@ -14,10 +14,12 @@ from dataclasses import dataclass
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
+from ..._core.arguments import Args, Kwargs
 from ..._core.imports import after_import
-from ..._ir.binding import Binding, Handle, discover
-from ..._ir.editors import Reach, reach_of
+from ..._ir.binding import Binding, Handle, Role, classify, discover, ir_of, is_live, owner_of
+from ..._ir.editors import INDIRECT_EDITORS, IndirectEditors, Reach, may_move, reach_of
 from ..._ir.natives import (
+    INLINERS,
     MODULE_MAKERS,
     OP_CREATORS,
     Native,
@@ -28,6 +30,7 @@ from ..._ir.natives import (
 )
 from .attribute_maps import owner_of_attributes, watch_attribute_maps
 from .building import note_edit, note_free
+from .effects import note_op, note_unseen_ops
 from .patching import Function, MakeWrapper, Patcher
 from .threads import local
 
@@ -35,7 +38,8 @@ from .threads import local
 class Observer(NamedTuple):
     """Callbacks that run when a wrapped function is called."""
 
-    module_made: Callable[[Handle], None]
+    # Takes a Module that ircache has not seen before, and whether it has just been made.
+    module_made: Callable[[Handle, bool], None]
     # Takes a name such as "Operation.erase", the edit's arguments and its reach. It makes the
     # edit by calling the last parameter.
     edit: Callable[[str, Sequence[Any], Reach, Callable[[], Any]], Any]
@@ -90,7 +94,7 @@ class Hooks:
         with self._lock:
             if self._wrappers is None:
                 self._wrappers = connect()
-                after_import(is_in_libraries, self.scan)
+                after_import(lambda n: is_in_libraries(n) or n in INDIRECT_EDITORS, self.scan)
                 self.scan()
 
     def scan(self, imported: ModuleType | None = None) -> None:
@@ -109,6 +113,9 @@ class Hooks:
                 self._scanned.add(name)
                 for native in natives_of(name, module):
                     self._wrap_native(native, patcher)
+            for name, indirect in INDIRECT_EDITORS.items():
+                if cls := getattr(sys.modules.get(name), indirect.cls, None):
+                    self._wrap_indirect(cls, indirect, patcher)
             for binding in discover():
                 if binding not in self._wrapped_bindings:
                     self._wrapped_bindings.add(binding)
@@ -166,6 +173,8 @@ class Hooks:
             return
         if reach := reach_of(native):
             self._wrap_editor(native, reach, patcher)
+        if native.short_name in INLINERS:
+            patcher.replace(native.owner, native.name, _inliner)
         if not native.short_name.startswith("ir.") and native.returns_module():
             patcher.replace(native.owner, native.name, self._module_maker)
 
@@ -177,12 +186,30 @@ class Hooks:
         patcher.wrap(native.function, make)
         patcher.replace(native.owner, native.name, make)
 
+    def _wrap_indirect(self, cls: type, indirect: IndirectEditors, patcher: Patcher) -> None:
+        def wrap(editor: Editor, path: str, original: Function) -> Function:
+            announce = self._edit(editor, path, lambda module, call: call())
+
+            def edit(holder: Any, /, *args: Any, **kwargs: Any) -> Any:
+                call = functools.partial(original, holder, *args, **kwargs)
+                module = getattr(holder, indirect.attribute, None)
+                return call() if module is None else announce(module, call)
+
+            return edit
+
+        for name in vars(cls).keys() & indirect.methods:
+            if id(function := unwrap(vars(cls)[name])) not in self.editors:
+                path = f"api.{cls.__name__}.{name}"
+                editor = Editor(f"{cls.__module__}.{cls.__name__}.{name}", function, Reach.SYMBOLS)
+                self.editors[id(function)] = editor
+                patcher.replace(cls, name, functools.partial(wrap, editor, path))
+
     def _module_maker(self, original: Function) -> Function:
         def make_module(*args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
             for item in result if isinstance(result, list | tuple) else [result]:
                 if any(isinstance(item, b.ir.Module) for b in tuple(self._wrapped_bindings)):
-                    self._watch(item)
+                    self._watch(item, is_new=True)
             return result
 
         return make_module
@@ -195,10 +222,10 @@ class Hooks:
 
         return get
 
-    def _watch(self, module: Handle) -> None:
+    def _watch(self, module: Handle, is_new: bool = False) -> None:
         if id(module) not in self._modules:
             self._modules[id(module)] = module
-            self._observer.module_made(module)
+            self._observer.module_made(module, is_new)
 
     def _edit(self, editor: Editor, path: str, original: Function) -> Function:
         observer, method = self._observer, path.partition(".")[2] or path
@@ -235,7 +262,35 @@ class Hooks:
             apply = functools.partial(original, *args, **kwargs)
             return observer.edit(method, subjects, reach, apply)
 
-        return edit
+        return _inserter(edit) if may_move(path) else edit
+
+
+def _inserter(edit: Function) -> Function:
+    """To put an op in a block is to emit it, even if it is parsed, or older than the body."""
+
+    def insert(*args: Any, **kwargs: Any) -> Any:
+        result = edit(*args, **kwargs)
+        if local.thread.footprints:
+            op = _first_op(args, kwargs)
+            if op is not None and is_live(op):
+                note_op(op, is_moved=True)
+        return result
+
+    return insert
+
+
+def _inliner(original: Function) -> Function:
+    def inline(*args: Any, **kwargs: Any) -> Any:
+        if local.thread.footprints and (callee := _first_op(args, kwargs)) is not None:
+            note_unseen_ops(original.__name__, owner_of(ir_of(callee).InsertionPoint.current))
+        return original(*args, **kwargs)
+
+    return inline
+
+
+def _first_op(args: Args, kwargs: Kwargs) -> Handle | None:
+    kinds = ((arg, classify(type(arg))) for arg in (*args, *kwargs.values()))
+    return next((arg for arg, kind in kinds if kind and kind.role is Role.OPERATION), None)
 
 
 def _with_arguments(wrap: Callable[..., Function], *args: object) -> MakeWrapper:
