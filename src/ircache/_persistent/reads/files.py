@@ -45,6 +45,7 @@ class FileLog:
         self._written: dict[str, tuple[str, bool]] = {}
         self._named: dict[str, str] = {}
         self._arguments: set[str] = set()
+        self._built: set[str] = set()
         self._scratch: set[str] = set()
         self._logs: set[str] = set()
         self._folders: dict[str, dict[str, tuple[int, ...]]] = {}
@@ -122,7 +123,9 @@ class FileLog:
 
     def made_path(self, text: str | bytes) -> None:
         """Note a path that the user's code has built, and may hand to native code."""
-        if not self._is_own(self._resolve(text)[0]):
+        path = self._resolve(text)[0]
+        if not (self._is_own(path) or path in self._arguments):
+            self._built.add(path)
             self.may_name(text, is_argument=True)
 
     def carry(self, package: str) -> None:
@@ -186,14 +189,21 @@ class FileLog:
             is_scratch = not self._scratch.isdisjoint(_with_parents(path))
             if is_scratch and path not in returned and path not in self._arguments:
                 continue
-            if path not in self._folders and os.path.exists(path) and self._is_new(path):
+            is_new = path not in self._folders and os.path.exists(path) and self._is_new(path)
+            if is_new and (path in returned or os.path.isfile(path)):
                 found[path] = anchor
-            if path in self._folders or (path in found and os.path.isdir(path)):
+            if path in self._folders or (is_new and os.path.isdir(path)):
                 before = self._folders.get(path, {})
                 changed = (p for p, state in _stamps_in(path).items() if state != before.get(p))
-                found |= dict.fromkeys(changed, anchor)
+                is_built = path in self._built and path not in returned
+                found |= {p: anchor for p in changed if not (is_built and self._is_cached(p))}
         logs = self._logs - self._written.keys() - returned.keys()
         return {p: anchor for p, anchor in found.items() if not (p in logs or self._is_ignored(p))}
+
+    def _is_cached(self, path: str) -> bool:
+        """Whether a library has looked for a file, and then written it."""
+        sights = (self._seen.get((aspect, path)) for aspect in ("kind", "content"))
+        return path in self._written and any(s and s.reader and s.reader.is_library for s in sights)
 
     def _is_new(self, path: str) -> bool:
         """Whether a file or folder that is named has been written since the body started."""
