@@ -28,10 +28,10 @@ def decorator(library, folder):
     return module.Memory(folder, verbose=0).cache
 
 
-def network():
+def network(layers=LAYERS):
     """Matrix products of different shapes, so that each is compiled on its own."""
     lines, kind = [], "tensor<8x16xf32>"
-    for n in range(LAYERS):
+    for n in range(layers):
         rows, columns = 16 + 8 * n, 24 + 8 * n
         weights, result = f"tensor<{rows}x{columns}xf32>", f"tensor<8x{columns}xf32>"
         lines += [
@@ -42,7 +42,7 @@ def network():
             f"%x{n + 1} = math.tanh %p{n} : {result}",
         ]
         kind = result
-    body = "\n".join([*lines, f"return %x{LAYERS} : {kind}"])
+    body = "\n".join([*lines, f"return %x{layers} : {kind}"])
     return f"func.func @main(%x0: tensor<8x16xf32>) -> {kind} {{\n{body}\n}}"
 
 

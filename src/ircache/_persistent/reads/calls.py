@@ -298,7 +298,7 @@ class CallLog:
                 self._files.read("kind", os.path.join(folder, name), reader)
 
     def unseen(self, action: str, advice: str = "") -> None:
-        """Refuse to store a run that has reads which cannot be seen, unless the user lists those."""
+        """Refuse to store a run with reads that cannot be seen, unless the user lists those."""
         if not self._has_depends_on:
             raise Refusal(
                 f"{action}, and ircache cannot see what that reads. Give depends_on= a function "
