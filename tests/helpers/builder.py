@@ -17,13 +17,15 @@ import os, signal, sys, threading, time, ircache
 from builder import *
 signal.signal(signal.SIGINT, signal.default_int_handler)
 """
+# A body that forks is stored only if it has `depends_on`.
+OPTIONS = {"ignore": ["during"], "depends_on": lambda: None}
 
 
 def expected(key, size=100):
     return random.Random(key).randbytes(size)
 
 
-@ircache.persistent_cache_ir(ignore=["during"])
+@ircache.persistent_cache_ir(**OPTIONS)
 def build(key, size=100, during=None):
     """Call `during` in the body, and return `expected(key, size)`."""
     if during:
@@ -33,7 +35,7 @@ def build(key, size=100, during=None):
 
 def fresh(**options):
     """`build` with counts of its own, as another process would have it."""
-    return ircache.persistent_cache_ir(build.__wrapped__, ignore=["during"], **options)
+    return ircache.persistent_cache_ir(build.__wrapped__, **OPTIONS | options)
 
 
 def entry_files(store):
@@ -42,7 +44,7 @@ def entry_files(store):
 
 def own_files(store):
     """The names of the locks and temporary files."""
-    return sorted(path.name for path in Path(store).glob(".ircache/*"))
+    return sorted(path.name for path in Path(store).glob(".ircache/*") if path.suffix != ".memo")
 
 
 def hold():

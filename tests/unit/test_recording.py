@@ -139,6 +139,30 @@ def test_an_edit_to_a_value_caster_is_seen():
     assert found == ["mulf 0", "mulf 1", "divf 0"]
 
 
+def test_a_closure_that_only_native_code_holds_is_a_bypass():
+    source = """
+        import ircache
+        from support import building, ir, native
+        def register(name):
+            native.register_value_caster(ir.F16Type.get().typeid, replace=True)(lambda _: name)
+        @ircache.persistent_cache_ir
+        def build():
+            with building():
+                return ir.Operation.create("test.op", [ir.F16Type.get()]).result
+        for name in ("mulf", "divf"):
+            with building():
+                register(name)
+            print(build(), *build.cache_stats().bypasses)
+    """
+    assert script(source) == "mulf unverifiable\ndivf unverifiable"
+
+
+def test_a_callback_that_is_ignored_may_be_a_closure():
+    cached, steps = persistent_cache_ir(lambda report: report(), ignore=["report"]), []
+    cached(lambda: steps.append(1)), cached(lambda: steps.append(2))
+    assert steps == [1] and counts(cached) == (1, 1, 0)
+
+
 def test_threads_that_record_at_once_keep_their_reads_apart(monkeypatch, store):
     cached = persistent_cache_ir(lambda n: [os.getenv(f"NAME_{n}") for _ in range(200)].pop())
     in_threads(cached, 4)

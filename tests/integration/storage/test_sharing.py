@@ -121,8 +121,8 @@ def test_a_waiter_takes_over_from_a_holder_that_is(end, server, folder):
 
 def test_a_compile_that_keeps_the_gil_outlasts_its_lease_and_waiters_stay_quiet(server, folder):
     source = """
-        import ctypes
         def compile():
+            import ctypes
             if (child := os.fork()) == 0:
                 sys.exit()
             os.waitpid(child, 0)

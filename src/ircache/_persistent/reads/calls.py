@@ -12,7 +12,7 @@ from ..key.bytecode import names_of
 from ..key.origins import STANDARD, USER, Origin, Origins
 from ..options import PersistentOptions
 from . import history
-from .manifest import Changed, Read, describe
+from .manifest import Changed, Read, Refusal, describe
 from .observer import Observer, names_digest, variable_digest
 from .packages import is_script, package_with
 
@@ -36,10 +36,6 @@ _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]{2,}$").match
 _PROBES = re.compile(
     r"_?(l?exists|is_?(file|dir|link|symlink)|samefile|_samefile|_stat|_lexists)$"
 ).match
-
-
-class Refusal(Exception):
-    """What a body reads cannot be checked again. The message says why, and what to do."""
 
 
 class CallLog:

@@ -1,6 +1,7 @@
 """From the code that a body runs to the globals, settings and packages that the code names."""
 
 import builtins
+import contextlib
 import importlib.util
 import os
 import re
@@ -9,16 +10,17 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Protocol
 
+from ..._core.classes import shape_of
 from ..._core.contents import attributes_of
+from ..._core.traversal import OBJECT_DEPTH, OverBudget, walk
 from ..key.bytecode import Chain, Import, Names, names_of, nested
 from ..key.definitions import MISSING, annotations, plain_attribute, quoted_code
 from ..key.origins import OURS, STANDARD, USER, Origin, module_name, namespace_of
-from ..key.parts import Opaque
 from ..key.syntax import code_of, syntax_of
 from ..key.values import Named, is_atom
 from . import history
 from .ambient import is_fixed_table
-from .manifest import Read
+from .manifest import Read, Refusal
 from .observer import Observer, data_names, native_attribute
 from .packages import is_outdated
 from .settings import behind_descriptor
@@ -158,7 +160,7 @@ class CodeLog:
         """Follow what is left. Yield the module and file of user code that nothing accounts for.
 
         Raises:
-            Opaque: Such code has closure variables, or has no file.
+            Refusal: Such code has closure variables, or has no file.
         """
         for retry in self._retries.copy():
             retry()
@@ -166,24 +168,32 @@ class CodeLog:
         for namespace in list(self._users_modules.values()):
             for word in sorted({*self._dynamic_words, *(w for w in tokens if w in namespace)}):
                 self._chain(namespace, (word,), USER)
-        for code, namespace in self._users_code:
-            module, owner = self._module_of(namespace), code.co_qualname.partition(".")[0]
-            if id(code) in self._accounted:
-                continue
-            if owner in namespace:
+        unknown = [each for each in self._users_code if id(each[0]) not in self._accounted]
+        for code, namespace in unknown:
+            # The function around a closure says nothing of the values that the closure holds.
+            if (owner := code.co_qualname.partition(".")[0]) in namespace and not _is_closure(code):
                 self._chain(namespace, (owner,), USER)
-            has_file = os.path.isfile(code.co_filename)
-            if id(code) not in self._accounted and (
-                set(code.co_freevars) - {"__class__"} or not has_file
-            ):
+        for code, namespace in unknown:
+            module, has_file = self._module_of(namespace), os.path.isfile(code.co_filename)
+            if id(code) not in self._accounted and (_is_closure(code) or not has_file):
                 if module is None and not has_file:
                     continue  # It was generated, as the constructor of a named tuple is.
-                raise Opaque(f"function {code.co_qualname} runs, but no global leads to it")
+                raise Refusal(
+                    f"function {code.co_qualname} runs, but no argument or global leads to it, so "
+                    f"it cannot be checked. Define it at the top level of a module"
+                )
             if has_file:
                 if is_outdated(code):
-                    raise Opaque(f"{code.co_filename} has changed since it was imported")
+                    raise Refusal(f"{code.co_filename} has changed since it was imported")
                 yield module, code.co_filename
             self._account_for(code)
+
+    def excuse(self, value: object) -> None:
+        """Let the functions in a value run, though the user may have left it out of the key."""
+        with contextlib.suppress(OverBudget):
+            for obj, _, _ in walk(value, shape_of, OBJECT_DEPTH, follows_functions=True):
+                if type(obj) is FunctionType:
+                    self._account_for(obj.__code__)
 
     def users_files(self) -> Iterator[tuple[str | None, str]]:
         """The module and file of all the user's code that has been followed."""
@@ -293,7 +303,7 @@ class CodeLog:
             or name in self._ignore
             or f"{namespace.get('__name__')}.{name}" in self._ignore
         ):
-            return
+            return self.excuse(value)
         if value is MISSING and name in vars(builtins) and user.is_library:
             return
         if origin is STANDARD and (
@@ -344,3 +354,7 @@ class CodeLog:
         self.setting(module, chain)
         if module == "decimal":
             self._sink.note(("native", "decimal", "context"))
+
+
+def _is_closure(code: CodeType) -> bool:
+    return not set(code.co_freevars) <= {"__class__"}

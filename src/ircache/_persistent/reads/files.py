@@ -45,7 +45,6 @@ class FileLog:
         self._written: dict[str, tuple[str, bool]] = {}
         self._named: dict[str, str] = {}
         self._arguments: set[str] = set()
-        self._built: set[str] = set()
         self._scratch: set[str] = set()
         self._logs: set[str] = set()
         self._folders: dict[str, dict[str, tuple[int, ...]]] = {}
@@ -125,8 +124,8 @@ class FileLog:
         """Note a path that the user's code has built, and may hand to native code."""
         path = self._resolve(text)[0]
         if not (self._is_own(path) or path in self._arguments):
-            self._built.add(path)
             self.may_name(text, is_argument=True)
+            self._arguments.discard(path)
 
     def carry(self, package: str) -> None:
         """Count what a package has read in earlier recordings, as it was then."""
@@ -195,8 +194,8 @@ class FileLog:
             if path in self._folders or (is_new and os.path.isdir(path)):
                 before = self._folders.get(path, {})
                 changed = (p for p, state in _stamps_in(path).items() if state != before.get(p))
-                is_built = path in self._built and path not in returned
-                found |= {p: anchor for p in changed if not (is_built and self._is_cached(p))}
+                is_given = path in returned or path in self._arguments
+                found |= {p: anchor for p in changed if is_given or not self._is_cached(p)}
         logs = self._logs - self._written.keys() - returned.keys()
         return {p: anchor for p, anchor in found.items() if not (p in logs or self._is_ignored(p))}
 

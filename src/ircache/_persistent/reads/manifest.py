@@ -90,7 +90,11 @@ def describe(read: Read) -> str:
     return "which globals are one object"
 
 
-class Changed(Exception):
+class Refusal(Exception):
+    """What a body reads cannot be checked again. The message says why, and what to do."""
+
+
+class Changed(Refusal):
     """An input changed while the body ran. It takes a label, and how `ignore=` would name it."""
 
     def __init__(self, label: str, ignored_as: str) -> None:

@@ -27,11 +27,11 @@ from ..key.values import LRU_CACHE
 from ..options import PersistentOptions
 from . import history, hooks, tracing
 from .ambient import NATIVE_SETTINGS, generator_state, native_variables, shared_generators
-from .calls import CallLog, Refusal
+from .calls import CallLog
 from .code import CodeLog
 from .files import FileLog
 from .libraries import Imports, package_reads, settle_setting
-from .manifest import Changed, Manifest, Read, describe
+from .manifest import Changed, Manifest, Read, Refusal, describe
 from .messages import MessageLog
 from .observer import ABSENT, NOT_LOADED, UNREADABLE, Observer
 from .packages import is_outdated
@@ -103,6 +103,9 @@ class Recording:
         ]
         for context in filter(None, contexts):
             self.messages.listen(context, is_callers=True)
+        if self._options.ignore or self._options.key:
+            for value in (self.origins.function, *self._arguments):
+                self.code.excuse(value)
         self._reach(())
 
     def refuse(self, problem: str, reason: BypassReason = BypassReason.UNVERIFIABLE) -> None:
@@ -124,7 +127,7 @@ class Recording:
             name = re.split(r"[.[]", problem.path)[0]
             detail = problem.explained(f"global {name}", name) if name else problem
             self.refuse(str(detail), BypassReason.UNKEYABLE)
-        except (Refusal, Changed) as problem:
+        except Refusal as problem:
             self.refuse(f"{problem}.")
         except Exception as error:
             return f"what the body read could not be recorded: {error!r}."
