@@ -11,7 +11,7 @@ import threading
 import numpy as np
 import pytest
 from builder import entry_files
-from support import Thing, counts, ir, new_context, run_passes, script
+from support import Thing, counts, ir, new_context, script
 
 import ircache
 from ircache import persistent_cache_ir
@@ -38,6 +38,11 @@ def returning():
 
 def parse(source=UNUSED):
     return ir.Module.parse(source, new_context())
+
+
+def strip(module):
+    for op in list(module.body.operations):
+        op.operation.erase()
 
 
 def with_resource(size, alignment=4):
@@ -110,7 +115,7 @@ def test_a_class_that_has_changed_or_is_not_loaded_is_a_miss(monkeypatch):
 
 
 def test_a_lowering_that_is_lost_is_an_error(store):
-    lower = persistent_cache_ir(lambda module: run_passes(module, "symbol-dce"))
+    lower = persistent_cache_ir(lambda module: strip(module))
     with pytest.raises(TypeError, match="return the module"):
         lower(parse())
     with ircache.disabled(), pytest.warns(RuntimeWarning, match="return the module"):
@@ -121,7 +126,7 @@ def test_a_lowering_that_is_lost_is_an_error(store):
 def test_a_lowering_that_leaves_a_file_gets_a_warning(tmp_path):
     @persistent_cache_ir
     def export(module, path):
-        run_passes(module, "symbol-dce")
+        strip(module)
         path.write_text(str(module))
 
     with pytest.warns(RuntimeWarning, match="return the module"):
@@ -134,7 +139,7 @@ def test_a_module_in_a_plain_object_is_lowered_for_real_and_not_stored():
     class Compiler:
         @persistent_cache_ir
         def lower(self):
-            run_passes(self.module, "symbol-dce")
+            strip(self.module)
             return 1
 
     for _ in range(2):

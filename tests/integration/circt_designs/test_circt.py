@@ -21,7 +21,7 @@ def test_an_export_that_prints_an_error_is_not_stored():
         circt.export_verilog(module, output := io.StringIO())
         return output.getvalue()
 
-    module = ir.Module.parse('hw.module @top() { "unknown.op"() : () -> () }', new_context())
+    module = ir.Module.parse(DESIGN.replace("i8", "tuple<>"), new_context())
     with pytest.warns(RuntimeWarning, match="error diagnostic"):
         verilog(module), verilog(module)
     assert counts(verilog) == (0, 0, 2)

@@ -12,6 +12,7 @@ import gc
 import itertools
 import operator
 import os
+import re
 import sys
 import threading
 from collections import OrderedDict, defaultdict, deque
@@ -34,7 +35,7 @@ from ..key.definitions import base_names, behind_wrappers, closure, has_hidden_s
 from ..key.libraries import INERT
 from ..key.origins import STANDARD
 from ..key.parts import Opaque
-from ..key.values import LRU_CACHE, Digest, Encoder
+from ..key.values import LRU_CACHE, Digest, Encoder, has_identity
 from .digests import short_digest
 from .places import is_below
 
@@ -205,7 +206,12 @@ class Leaves:
         shared = (
             self._members(cls) if depth >= _DEPTH - 1 and not issubclass(cls, enum.Enum) else {}
         )
-        return _name_of(value), shared | _held_by_object(value) if depth > 0 else {}
+        parts = shared | _held_by_object(value) if depth > 0 else {}
+        # Nobody can have put a setting in the `cached_property` of an immutable object.
+        is_mutable = has_identity(cls) and type(cls.__setattr__) is not FunctionType
+        for name in () if is_mutable else shape_of(cls).lazy_names:
+            parts.pop(name, None)
+        return _name_of(value), parts
 
     def _users(self, value: object) -> str:
         try:
@@ -269,7 +275,7 @@ def _atom(value: Any) -> str:
         return "0x..." if is_pid or is_address else hex(value)
     if type(value) is str and value.startswith(os.sep):
         return portable(value)
-    return repr(value)
+    return re.sub(r" at 0x\w+>", ">", repr(value))
 
 
 def portable(path: str) -> str:
