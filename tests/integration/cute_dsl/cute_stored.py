@@ -93,9 +93,9 @@ def inputs():
     ):
         results[options] = compile(*store(), options=options)
     for value in (1, 2):
-        Path("bob's library.ptx").write_text(LIBRARY.format(value))
+        Path("it's.ptx").write_text(LIBRARY.format(value))
         external = cute.ffi(name="external_value", params_types=[], return_type=Int32)
-        options = '--link-libraries "bob\'s library.ptx"'
+        options = '--link-libraries "it\'s.ptx"'
         program = store(external=external) if CALLS_PTX else store()
         results[f"library {value}"] = compile(*program, options=options)
     SCALE = 3
@@ -158,10 +158,11 @@ def jitted_argument():
 
 def hidden_input():
     """The error from a compiler whose optimization level changes behind the integration's back."""
-    stock, levels = Compiler.compile, iter("30")
+    stock, (levels, writer) = Compiler.compile, os.pipe()
+    os.write(writer, b"30")
 
     def changing(self, module, pipeline, *args, **kwargs):
-        pipeline = pipeline.replace("opt-level=3", f"opt-level={next(levels)}")
+        pipeline = pipeline.replace("opt-level=3", f"opt-level={int(os.read(levels, 1))}")
         return stock(self, module, pipeline, *args, **kwargs)
 
     Compiler.compile = changing

@@ -105,7 +105,9 @@ def test_a_release_without_the_seam_warns_once_and_compiles(store):
     assert not store.exists()
 
 
-def test_a_hit_prints_the_compilers_warning_again():
+@pytest.mark.parametrize(("arch", "lines"), [("sm_90a", 1), ("sm_80", 0)])
+def test_a_hit_prints_the_warnings_that_the_compile_did(arch, lines):
+    """CuTe DSL prints them only when it compiles for the architecture that it would run on."""
     source = f"""
         import sys
         from ircache.integrations import cute as integration
@@ -115,5 +117,7 @@ def test_a_hit_prints_the_compilers_warning_again():
         cute_kernels.cute.compile(*cute_kernels.with_warning(), options="--gpu-arch sm_90a")
         print(*(f.cache_info().hits for f in ircache.caches() if f.cache_stats().storage))
     """
-    (*cold, misses), (*warm, hits) = (script(source).splitlines() for _ in range(2))
-    assert cold == warm != [] and (misses, hits) == ("0", "1")
+    (*cold, misses), (*warm, hits) = (
+        script(source, env={"CUTE_DSL_ARCH": arch}).splitlines() for _ in range(2)
+    )
+    assert cold == warm and (len(cold), misses, hits) == (lines, "0", "1")

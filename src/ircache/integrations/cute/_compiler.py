@@ -4,6 +4,7 @@ import copy
 import functools
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -86,8 +87,9 @@ def _parts(module: Any, pipeline: _inputs.Pipeline, arguments: Kwargs) -> list[P
 
 
 def _show_diagnostic(text: str) -> None:
-    """Print it as the handler that CuTe DSL attaches to its context does."""
-    print(f"  [CUTE_DSL Diagnostic] : {text}")
+    """Print it as CuTe DSL's handler does. A compile that makes no engine has no handler."""
+    if any(frame.f_code.co_name == "compile_and_jit" for frame, _ in traceback.walk_stack(None)):
+        print(f"  [CUTE_DSL Diagnostic] : {text}")
 
 
 def _patch(lower: Callable[..., Any], cutlass: ModuleType) -> None:
