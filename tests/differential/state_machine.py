@@ -137,6 +137,7 @@ class World:
         self.constant = helper("constant", constant)
         self.add = helper("add", add)
         self.read = helper("read", value_of)
+        self.read_operand = helper("read_operand", lambda x: value_of(x.owner.operands[0]))
         self.total = helper("total", lambda items: self.constant(sum(items)))
         self.by_sign = helper("by_sign", lambda x: mul(x, self.constant(2 + x.signed)))
         self.vector = helper("vector", lambda n: ir.VectorType.get([n], i32()), scope="context")
@@ -343,6 +344,7 @@ class World:
 
     def edit_another_module(self, kind, n):
         """Cached calls read another module's Value, and then that module is edited or freed."""
+        self.set_operand_in_another_module(n)
         other = ir.Module.create()
         self.constant(n)
         for number in (n, n + 1):
@@ -360,6 +362,16 @@ class World:
             elif kind == "free":
                 other = ir.Module.create()
             assert self.invalidated() == before or self.has_moved
+
+    def set_operand_in_another_module(self, n):
+        """Nothing is freed, so a stale entry shows whether or not an address is reused."""
+        other = ir.Module.create()
+        with ir.InsertionPoint(other.body):
+            old, new = constant(n), constant(n + 1)
+            value = add(old, old)
+        self.sink(self.read_operand(value))
+        value.owner.operands[0] = new
+        self.sink(self.read_operand(value))
 
     def move_reference(self, n):
         self.has_moved = True
