@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import gc
 import sys
+import threading
 import time
 import weakref
 
@@ -26,12 +27,22 @@ def passes_on(function):
     return wrapper
 
 
+class PassesOn:
+    def __init__(self, function):
+        functools.update_wrapper(self, function)
+
+    def __call__(self):
+        return self.__wrapped__()
+
+
 @pytest.mark.parametrize(
     "body",
     [
         lambda: SCALE,
         lambda: next(SCALE for _ in "a"),
         passes_on(lambda: SCALE),
+        PassesOn(lambda: SCALE),
+        lru_cache_ir(lambda: SCALE),
         functools.partial(lambda n: n * SCALE, 1),
     ],
 )
@@ -146,6 +157,86 @@ def test_an_equal_record_hits():
         rank = lru_cache_ir(lambda self: len(self.shape))
 
     assert Layout([1]).rank() == Layout([1]).rank() and counts(Layout.rank) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("options", [{}, {"frozen": True}, {"frozen": True, "slots": True}])
+def test_a_class_attribute_of_a_record(cache, options):
+    @dataclasses.dataclass(**options)
+    class Layout:
+        shape: list
+        scales = None
+        size = cache()(lambda self: self.shape[0] * self.scales[0])
+
+    layouts = [Layout([2]), Layout([2]), Layout([2])]
+    for Layout.scales in ([1], [3]):
+        assert [layout.size() for layout in layouts] == [2 * Layout.scales[0]] * 3
+    assert counts(Layout.size) == (4, 2, 0)
+
+
+def test_a_class_attribute_of_a_wrapper_and_of_an_outlined_record(module):
+    class Scalar(ir.Value):
+        scale = 1
+        factor = lru_cache_ir(lambda self: self.scale)
+
+    @dataclasses.dataclass
+    class Tensor:
+        value: object
+        scale = 1
+        factor = ircache.outline(lambda self: add(self.value, constant(self.scale)))
+
+    with function("f"):
+        scalar = Scalar(constant(0))
+        for Scalar.scale in (1, 1, 2):
+            assert scalar.factor() == Scalar.scale
+        for Tensor.scale in (1, 1, 2):
+            Tensor(constant(0)).factor()
+    assert counts(Scalar.factor) == counts(Tensor.factor) == (1, 2, 0)
+
+
+@pytest.mark.parametrize("ignore", [(), ("self",)])
+def test_a_tuple_of_another_instance_that_has_the_same_key(ignore):
+    class Builder:
+        def __eq__(self, other):
+            return True
+
+        def __hash__(self):
+            return 0
+
+        @lru_cache_ir(ignore=ignore)
+        def rows(self):
+            return self.layout[0][0]
+
+    first, second = Builder(), Builder()
+    first.layout, second.layout = ((2,), []), ((2,), [])
+    assert (first.rows(), second.rows(), counts(Builder.rows)) == (2, 2, (1, 1, 0))
+    second.layout = ((3,), [])
+    assert second.rows() == 3
+
+
+def test_a_thread_local_self(cache):
+    class Builder(threading.local):
+        scale = 1
+        factor = cache()(lambda self: self.scale)
+
+    builder = Builder()
+    assert builder.factor() == builder.factor() == 1
+    assert [builder.factor() for builder.scale in (2, 2, 3)] == [2, 2, 3]
+    assert counts(Builder.factor) == (2, 3, 0)
+
+
+def test_a_nested_functions_local_hides_no_closure_variable():
+    @lru_cache_ir
+    def read():
+        def nested():
+            scale = 0
+            return lambda: scale
+
+        return scale + nested()()
+
+    scale = 1
+    assert read() == 1
+    scale = 2
+    assert read() == 2
 
 
 def test_outline_sees_globals_and_attributes(module, monkeypatch):

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import threading
 from typing import TYPE_CHECKING, Any
 
 from .._core import metrics
@@ -125,6 +126,7 @@ def connect_accelerator() -> Wrappers:
         ambient_name=DEPENDS_ON,
         keyword_tag=KEYWORD,
         state_tag=STATE,
+        thread_local_class=threading.local,
         plan_for=_plan_for,
     )
     rule_table.on_forget.append(_speedups.forget_class)

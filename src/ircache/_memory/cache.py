@@ -217,20 +217,16 @@ class Cache(BaseCache):
         is_gone = type(result) is Weak and (result := result()) is None
         return (entry, result) if not is_gone and store.use(entry) else None
 
-    def read_variables(self, store: Store, call: Call, has_self: bool = True) -> Reads | None:
-        """Without `has_self`, the key already has all that the first argument holds."""
+    def read_variables(self, store: Store, call: Call, is_keyed: bool = False) -> Reads | None:
+        """With `is_keyed`, the key has all that the first argument holds, but not its class."""
         if not self.variables.all:
             return None
-        if (
-            has_self
-            and call.args
-            and not (self.options.key or 0 in self.arguments.ignored_positions)
-        ):
+        if call.args and not (self.options.key or 0 in self.arguments.ignored_positions):
             rule = rule_for(type(call.args[0]))
-            has_self = not (rule.is_named or rule.kind is Kind.WRAPPER)
-        if reads := self.variables.read(call.args, call.kwargs, has_self):
-            reads.outlasts_modules = self.outlasts_with or store.scope not in IR_SCOPES
-            store.table.may_hold_foreign_ir |= reads.holds_ir()
+            is_keyed = is_keyed or rule.is_named or rule.kind is Kind.WRAPPER
+        reads = Reads(self.variables.all, call.args, call.kwargs, is_keyed)
+        reads.outlasts_modules = self.outlasts_with or store.scope not in IR_SCOPES
+        store.table.may_hold_foreign_ir |= reads.holds_ir()
         return reads
 
     def key(self, call: Call, before: Key | None = None) -> Key | Bypass:

@@ -3,13 +3,14 @@
 import dis
 import functools
 import inspect
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
 from .._core.arguments import Args, Kwargs
-from .._core.contents import attributes_of
+from .._core.contents import attributes_of, items_of, slots_of
 from .keys.key import Weak
 from .keys.rules import Kind, float_token, rule_for
 
@@ -42,39 +43,49 @@ class Variable(NamedTuple):
             found = next((base[self.name] for base in bases if self.name in base), UNSET)
             if type(found) is MemberDescriptorType and not is_class:
                 return found.__get__(owner)
-            return found if is_class else dict.get(attributes_of(owner), self.name, found)
+            return found if is_class else dict.get(_dict_of(owner), self.name, found)
         except (AttributeError, TypeError, ValueError):  # It is an empty cell or slot.
             return UNSET
+
+    def is_own(self, instance: object) -> bool:
+        """Whether it is an attribute that `self` has for itself, and not from its class."""
+        return self.owner is None and (
+            dict.__contains__(_dict_of(instance), self.name)
+            or self.name in dict(slots_of(type(instance)))
+            or type(self.read(instance)) is functools.cached_property
+        )
 
 
 class Variables:
     """The globals, closure variables and attributes of `self` that a body reads and never assigns.
 
-    A wrapper from `functools.wraps` counts as part of the body that it wraps.
+    A wrapper that has `__wrapped__` counts as part of the body that it wraps.
     """
 
     def __init__(self, body: Any, with_cells: bool) -> None:
         found = [each for pair in _functions_in(body) for each in _variables_of(*pair)]
         found = [each for each in found if with_cells or type(each.owner) is not CellType]
-        # Those of `self` come last, so that an entry can leave them out.
+        # Those of `self` come last, so that the last one shows whether there are any.
         self.all = tuple(sorted(found, key=lambda variable: variable.owner is None))
-        self._others = sum(variable.owner is not None for variable in found)
-
-    def read(self, args: Args, kwargs: Kwargs, has_self: bool) -> "Reads | None":
-        variables = self.all if has_self else self.all[: self._others]
-        return Reads(variables, _instance(args, kwargs)) if variables else None
 
 
 class Reads(list[Any]):
     """What the variables held before a body ran. Entries share one for as long as it holds.
 
     It holds objects weakly where it can. It must hold the others, or their `id` could be reused.
+    With `is_keyed`, the key has the attributes of `self`, and each `Variable` stands for its value.
     """
 
     __slots__ = ("__weakref__", "_held", "_instance", "_variables", "outlasts_modules")
 
-    def __init__(self, variables: Sequence[Variable], instance: object) -> None:
-        super().__init__(_weakly(variable.read(instance)) for variable in variables)
+    def __init__(
+        self, variables: Sequence[Variable], args: Args, kwargs: Kwargs, is_keyed: bool
+    ) -> None:
+        instance = _instance(args, kwargs)
+        super().__init__(
+            variable if is_keyed and variable.is_own(instance) else _weakly(variable.read(instance))
+            for variable in variables
+        )
         self._variables = variables
         # Whether its entries may stay when a Module is freed.
         self.outlasts_modules = False
@@ -89,11 +100,10 @@ class Reads(list[Any]):
         instance = _instance(args, kwargs)
         is_other = self._instance is not None and self._instance() is not instance
         for variable, old in zip(self._variables, self):  # noqa: B905 (`strict=` is slow.)
-            new = variable.read(instance)
-            if old is new or _is_same(old, new):
+            if old is variable or old is (new := variable.read(instance)) or _is_same(old, new):
                 continue
             # The key has taken another instance for this one, which has its own lists and handles.
-            if not (is_other and variable.owner is None) or _is_plain(new):
+            if not (is_other and variable.is_own(instance)) or _has_other_data(old, new):
                 return variable.name
         return None
 
@@ -154,13 +164,21 @@ def _instance(args: Args, kwargs: Kwargs) -> object:
     return args[0] if args else kwargs.get("self")
 
 
+def _dict_of(instance: object) -> dict[str, Any]:
+    if issubclass(type(instance), threading.local):  # It has a `__dict__` for each thread.
+        found: dict[str, Any] = threading.local.__getattribute__(instance, "__dict__")  # type: ignore[arg-type]
+        return found
+    return attributes_of(instance)
+
+
 def _weakly(value: object) -> object:
     is_handle = rule_for(type(value)).kind in (Kind.HANDLE, Kind.WRAPPER)
     return Weak(value) if type(value).__weakrefoffset__ and not is_handle else value
 
 
 def _may_hold_objects(value: object) -> bool:
-    return not (type(value) is Weak or value is UNSET or rule_for(type(value)).is_atom)
+    is_ours = type(value) is Weak or type(value) is Variable or value is UNSET
+    return not (is_ours or rule_for(type(value)).is_atom)
 
 
 def _is_plain(value: object) -> bool:
@@ -182,10 +200,21 @@ def _is_same(old: Any, new: Any) -> bool:
     return _is_plain(old) and old == new
 
 
-def _functions_in(body: Any) -> Iterator[tuple[FunctionType, Any]]:
+def _has_other_data(old: Any, new: Any) -> bool:
+    """Whether it is another number, text, type or attribute, or a tuple that holds another."""
+    if not issubclass(type(new), tuple):
+        return _is_plain(new) and not _is_same(old, new)
+    olds, news = items_of(old), items_of(new)
+    is_alike = type(old) is type(new) and len(olds) == len(news)
+    return not is_alike or any(map(_has_other_data, olds, news))
+
+
+def _functions_in(body: Any, limit: int = _MAX_WRAPPERS) -> Iterator[tuple[FunctionType, Any]]:
     """The body and what it wraps, each with its instance, which is None for a call's own."""
     instance = None
-    for _ in range(_MAX_WRAPPERS):
+    for left in reversed(range(limit)):
+        if body is None:
+            return
         if type(body) is MethodType:
             body, instance = body.__func__, body.__self__
         elif type(body) is functools.partial:
@@ -193,10 +222,11 @@ def _functions_in(body: Any) -> Iterator[tuple[FunctionType, Any]]:
         elif type(body) is FunctionType:
             yield body, instance
             body = vars(body).get("__wrapped__")
-        elif type(call := inspect.getattr_static(type(body), "__call__", None)) is FunctionType:
-            body, instance = (call, body) if rule_for(type(body)).is_searched else (None, None)
         else:
-            return
+            call = inspect.getattr_static(type(body), "__call__", None)
+            if type(call) is FunctionType and rule_for(type(body)).is_searched:
+                yield from _functions_in(MethodType(call, body), left)
+            body = dict.get(attributes_of(body), "__wrapped__")
 
 
 def _variables_of(function: FunctionType, instance: Any) -> Iterator[Variable]:
@@ -231,7 +261,9 @@ def _names_in(code: CodeType, instance: str | None) -> tuple[set[tuple[str, str]
     for inner in code.co_consts:
         if type(inner) is CodeType:
             more = _names_in(inner, instance if instance in inner.co_freevars else None)
-            read, assigned = read | more[0], assigned | more[1]
+            # A local of the inner code is another variable, even if it has the same name.
+            own = {("DEREF", name) for name in inner.co_cellvars if name not in inner.co_freevars}
+            read, assigned = read | (more[0] - own), assigned | (more[1] - own)
     return read, assigned
 
 

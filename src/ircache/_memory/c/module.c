@@ -7,13 +7,15 @@ Names names;
 static PyObject *take_shared(PyObject *module, PyObject *args, PyObject *kwargs) {
     static char *keywords[] = {"epoch", "local", "listeners", "insertion_points", "left",
                                "note_place", "note_op", "unset", "weak_class", "ambient_name",
-                               "keyword_tag", "state_tag", "plan_for", NULL};
+                               "keyword_tag", "state_tag", "plan_for", "thread_local_class",
+                               NULL};
     Shared given;
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "$O!OO!O!OOOOOOOOO", keywords, &PyList_Type, &given.epoch, &given.local,
+            args, kwargs, "$O!OO!O!OOOOOOOOOO!", keywords, &PyList_Type, &given.epoch, &given.local,
             &PyList_Type, &given.listeners, &PyDict_Type, &given.insertion_points, &given.left,
             &given.note_place, &given.note_op, &given.unset, &given.weak_class,
-            &given.ambient_name, &given.keyword_tag, &given.state_tag, &given.plan_for)) {
+            &given.ambient_name, &given.keyword_tag, &given.state_tag, &given.plan_for,
+            &PyType_Type, &given.thread_local_class)) {
         return NULL;
     }
     /* Wrappers may be called until the very end of the process, so these are never released. */

@@ -24,12 +24,16 @@ bool are_unchanged(PyObject *variables, PyObject *reads, PyObject *instance) {
     for (Py_ssize_t i = 0; reads && i < PyList_GET_SIZE(reads); i++) {
         PyObject *variable = PyTuple_GET_ITEM(variables, i), *value;
         PyObject *owner = PyTuple_GET_ITEM(variable, 0), *name = PyTuple_GET_ITEM(variable, 1);
+        if (variable == PyList_GET_ITEM(reads, i)) continue; /* The key has its value. */
         if (PyDict_CheckExact(owner) || PyCell_Check(owner)) {
             value = PyCell_Check(owner) ? PyCell_GET(owner) : PyDict_GetItemWithError(owner, name);
             value = Py_NewRef(value ? value : shared.unset);
         } else {
             owner = owner == Py_None ? instance : owner;
-            if (!owner || !(value = read_attribute(owner, name))) return false;
+            if (!owner || PyObject_TypeCheck(owner, (PyTypeObject *)shared.thread_local_class) ||
+                !(value = read_attribute(owner, name))) {
+                return false;
+            }
         }
         bool is_same = value == strong(PyList_GET_ITEM(reads, i));
         Py_DECREF(value);

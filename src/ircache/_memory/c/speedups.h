@@ -38,6 +38,7 @@ typedef struct {
     PyObject *epoch; /* A list of one token. See `_core/lock.py`. */
     PyObject *local, *listeners, *insertion_points, *left, *note_place, *note_op;
     PyObject *unset, *weak_class, *ambient_name, *keyword_tag, *state_tag, *plan_for;
+    PyObject *thread_local_class; /* Only Python can read its instances' attributes. */
 } Shared;
 extern Shared shared;
 

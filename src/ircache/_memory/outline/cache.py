@@ -137,7 +137,7 @@ class OutlineCache(Cache):
         bypass = Admission(key, where.narrowest, where.scope).check_key(call.split)
         # A `self` that holds Values is taken apart, and they become parameters.
         is_whole = not call.args or signature.args[0] is call.args[0]
-        reads = self.read_variables(where.store, call, has_self=is_whole)
+        reads = self.read_variables(where.store, call, is_keyed=not is_whole)
         try:
             callee, traced = self._emit(where, call, signature, key)
             bypass = bypass or self._problem_with(traced, call, signature, key)
