@@ -1,7 +1,7 @@
 """Whether a scope may hold a key, or a result."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 from .._core.contents import items_of
@@ -14,6 +14,7 @@ from .keys.arguments import Split
 from .keys.key import Key
 from .keys.rules import BY_IDENTITY, Kind, Rule, rule_for
 from .placement import check_placement, may_have_built_elsewhere
+from .scopes.index import LONGEST
 from .scopes.scopes import InsertionPointScope, ModuleScope, Scope
 from .scopes.visibility import symbols_in
 
@@ -69,6 +70,8 @@ class Admission:
                 bypass = bypass or self._check_part(obj, rule, depth, obj is result)
         except OverBudget as error:
             return Bypass(BypassReason.TOO_LARGE, f"the result {error}")
+        if depth_limit < OBJECT_DEPTH:
+            bypass = bypass or _find_tracer(result, skipped)
         if bypass or not (handles and isinstance(scope, InsertionPointScope)):
             return bypass
         # Placement vouches neither for what a body has only found, nor for a Module or a block.
@@ -101,8 +104,7 @@ class Admission:
         if rule.is_one_shot and depth == 0:
             return Bypass(BypassReason.ONE_SHOT, f"the result's {rule.name} can be used only once")
         if rule.is_tracer:
-            problem = f"the result holds a {rule.name}, which is good for only one trace"
-            return Bypass(BypassReason.ONE_SHOT, problem)
+            return _holds_tracer(rule)
         if rule.role and (found := self._problem_with(obj, rule, is_result)):
             return Bypass(BypassReason.SCOPE_TOO_WIDE, f"the result holds {found}")
         if is_result and rule.role is Role.OPERATION and is_live(obj) and is_detached(obj):
@@ -164,6 +166,19 @@ def containers_in(result: object) -> list[object]:
             found[id(obj)] = obj
             queue += items_of(obj)
     return [obj for obj in found.values() if rule_for(type(obj)).is_growable]
+
+
+def _find_tracer(result: object, skipped: Container[int]) -> Bypass | None:
+    """Search further in than for IR. A builder's long lists there must not stop the caching."""
+    with contextlib.suppress(OverBudget):
+        parts = walk(result, rule_for, skipped=skipped, longest=LONGEST, follows_functions=True)
+        return next((_holds_tracer(rule) for _, rule, _ in parts if rule.is_tracer), None)
+    return None
+
+
+def _holds_tracer(rule: Rule) -> Bypass:
+    problem = f"the result holds a {rule.name}, which is good for only one trace"
+    return Bypass(BypassReason.ONE_SHOT, problem)
 
 
 def _is_symbol(handle: Any, rule: Rule) -> bool:

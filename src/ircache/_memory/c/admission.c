@@ -41,14 +41,14 @@ typedef struct {
 
 static int admit_part(Search *search, PyObject *part, int depth);
 
-static int admit_attributes(Search *search, PyObject *object) {
+static int admit_attributes(Search *search, PyObject *object, int depth) {
     if (!Py_TYPE(object)->tp_dictoffset) return YES;
     PyObject *state = PyObject_GenericGetDict(object, NULL), *value;
     if (!state) return give_up();
     int status = YES;
     for (Py_ssize_t position = 0; status == YES && PyDict_Next(state, &position, NULL, &value);) {
         Py_INCREF(value);
-        status = admit_part(search, value, 1);
+        status = admit_part(search, value, depth + 1);
         Py_DECREF(value);
     }
     Py_DECREF(state);
@@ -68,13 +68,14 @@ static int admit_part(Search *search, PyObject *part, int depth) {
     }
     /* A callable may have a closure. */
     if (plan->is_special || (PyCallable_Check(part) && !PyType_Check(part))) return NO;
+    if (depth > 1) return YES; /* It was only searched for tracers, which are special. */
     if (plan->role == VALUE && !search->has_built) return NO;
     bool is_alive = part == search->result;
     if (plan->role != NO_ROLE) return admit_handle(plan, part, search->scope, is_alive);
     if (!plan->is_searched) return YES;
-    /* Further in, only IR in too wide a scope or a mutable argument would count. */
-    if (depth > 0) return search->scope.holds_values && !search->key_can_change;
-    return plan->has_slots ? NO : admit_attributes(search, part);
+    /* Further in, IR in too wide a scope or a mutable argument would count. */
+    if (depth > 0 && (!search->scope.holds_values || search->key_can_change)) return NO;
+    return plan->has_slots ? NO : admit_attributes(search, part, depth);
 }
 
 /* `has_built` says that the body has made an op at the scope's insertion point. */

@@ -16,7 +16,7 @@ from ..table import Entry, Table
 _ANY = 0
 _DEPTH = 4
 # A longer list inside an object is taken to be a builder's log of what it has emitted.
-_LONGEST = 64
+LONGEST = 64
 
 # An entry is listed by its tokens and serial number, since holding it would keep its IR alive.
 _Listing: TypeAlias = defaultdict[int, set[tuple[tuple[Any, ...], int]]]
@@ -91,7 +91,7 @@ def addresses_in_key(entry: Entry) -> set[int]:
 def _addresses_in_wrappers(wrappers: list[object]) -> Iterator[int]:
     for wrapper in wrappers:
         with contextlib.suppress(OverBudget):
-            for obj, rule, _ in walk(wrapper, rule_for, longest=_LONGEST):
+            for obj, rule, _ in walk(wrapper, rule_for, longest=LONGEST):
                 if rule.is_ir and (address := handle_address(obj)):
                     yield address
 
@@ -118,7 +118,7 @@ def _parts(result: object, arguments: set[int]) -> Iterator[tuple[Any, Rule, int
     for obj, rule, depth in walk(result, rule_for, 1, skipped=arguments):
         if depth == 1 and rule.is_searched and not rule.is_container:
             for part, of, further in walk(
-                obj, rule_for, _DEPTH - 1, skipped=arguments, longest=_LONGEST
+                obj, rule_for, _DEPTH - 1, skipped=arguments, longest=LONGEST
             ):
                 yield part, of, 1 + further
         else:
