@@ -2,11 +2,14 @@
 
 import contextlib
 import gc
+import importlib
 import weakref
 
 import pytest
 from support import (
     BINDING,
+    PACKAGE,
+    Thing,
     add,
     allocate,
     building,
@@ -78,6 +81,7 @@ IMPURE = {
     "store before an edit": before_an_edit,
     "op inserted later": lambda p: ir.InsertionPoint.current.insert(use(ip=False)),
     "parsed op": inserted,
+    "placeholder": lambda p: ir.Operation.create("builtin.unrealized_conversion_cast", [i32()]),
     "symbol": lambda p: (declare(f"g{len(ir.InsertionPoint.current.block.operations)}"), 0)[1],
     "outlined call": lambda p: ircache.outline(lambda: constant(1))(),
 }
@@ -173,11 +177,53 @@ def test_the_answer_depends_on_attributes(module):
     def emit(when):
         kind = ir.RankedTensorType.get([], i32()) if BINDING == "jax" else i32()
         op = ir.Operation.create(name, [kind], attributes=always | (flag if when == 1 else {}))
-        for key in flag if when == 2 else ():
-            op.attributes[key] = flag[key]
-        return op.result
+        if when == 3:
+            constant(0).owner.erase()
+        return flagged(op.result) if when > 1 else op.result
 
-    assert [emit(when) is emit(when) for when in (0, 1, 2)] == [True, False, False]
+    def flagged(result):
+        for key in flag:
+            result.owner.attributes[key] = flag[key]
+        return result
+
+    assert [emit(when) is emit(when) for when in (0, 1, 2, 3)] == [True, False, False, False]
+    # The inner call is a miss the first time, and a hit the second.
+    outer = lru_cache_ir(lambda: flagged(emit(-1)))
+    outer(), emit(-1), outer()
+    assert outer.cache_stats().bypasses == {"side_effect": 2}
+
+
+def test_a_harmless_attribute_is_no_effect(module):
+    inner = lru_cache_ir(constant)
+
+    @lru_cache_ir
+    def named():
+        inner(1).owner.attributes["test.name"] = ir.UnitAttr.get()
+
+    named(), named()
+    assert counts(named) == (1, 1, 0)
+
+
+def test_an_operand_may_be_set_in_an_unfinished_op(module):
+    def rewired():
+        one, two = constant(1), constant(2)
+        result = add(one, one)
+        result.owner.operands[1] = two
+        return result
+
+    cached = lru_cache_ir(lambda: branch(rewired))
+    with function("f"):
+        assert cached() is cached()
+
+
+@pytest.mark.skipif(BINDING not in ("iree", "upstream"), reason="it needs linalg")
+def test_a_named_linalg_op_is_judged_with_its_region(module):
+    linalg = importlib.import_module(f"{PACKAGE}.dialects.linalg")
+    fill = lru_cache_ir(lambda x, out: linalg.fill(x, outs=[out]))
+    with function("f", *map(ir.Type.parse, ["f32", "tensor<4xf32>", "memref<4xf32>"])) as args:
+        for out in args[1:]:
+            fill(args[0], out), fill(args[0], out)
+    assert counts(fill) == (1, 1, 2) and len(ops(module, "linalg.fill")) == 3
 
 
 @pytest.mark.skipif(BINDING in ("cute", "circt"), reason="it has no memref dialect")
@@ -253,6 +299,21 @@ def test_a_value_in_a_closure_stays_in_its_function(module, cache):
 def test_a_closure_without_ir_hits(module):
     cached = lru_cache_ir(scope="context")(lambda n: lambda: constant(n))
     assert cached(1) is cached(1)
+
+
+@pytest.mark.skipif(BINDING != "jax", reason="it needs JAX")
+@pytest.mark.parametrize("hold", [lambda x: x, lambda x: (x,), lambda x: [x]])
+def test_a_tracer_two_objects_deep(module, hold):
+    jax = pytest.importorskip("jax")
+
+    @lru_cache_ir
+    def boxed(n):
+        outer, inner = Thing(), Thing()
+        outer.held, inner.held = inner, hold(jax.numpy.arange(n) * 2)
+        return outer
+
+    jax.make_jaxpr(lambda: [boxed(n) for n in (1, 2, 2)] and 0)()
+    assert boxed.cache_stats().bypasses == {"one_shot": 3}
 
 
 @pytest.mark.skipif(BINDING != "jax", reason="it needs JAX")

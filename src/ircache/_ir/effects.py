@@ -15,6 +15,10 @@ Answers: TypeAlias = dict[tuple[Any, ...], bool]
 _MAX_ANSWERS = 4096
 # These hold an operation's data or its position in a shape, and never say what it may do.
 _DATA = ("FloatAttr", "DenseI64ArrayAttr", "DenseIntElementsAttr", "DenseFPElementsAttr")
+# These finish an op that has just been made, by filling its empty region. That is no edit.
+REGION_FILLERS = ("_mlirDialectsLinalg.fill_builtin_region",)
+# These edits neither free nor move an op, so an unfinished one can wait to be judged.
+KEEPS_OPS = ("ir.OpOperandList.", "ir.Value.")
 
 
 def is_pure(binding: Binding, op: Handle, answers: Answers) -> bool:
@@ -26,7 +30,7 @@ def is_pure(binding: Binding, op: Handle, answers: Answers) -> bool:
         ops, signature = [op], _signature(binding.ir, op)
     answer = answers.get(signature)
     if answer is None:
-        if not all(op.context.is_registered_operation(each.name) for each in ops):
+        if any(map(_is_unknown, ops)):
             answer = False
         elif problem_with(op):  # Asking could crash, and a valid op may have the same signature.
             return False
@@ -36,6 +40,12 @@ def is_pure(binding: Binding, op: Handle, answers: Answers) -> bool:
             answers.clear()
         answers[signature] = answer
     return answer
+
+
+def _is_unknown(op: Handle) -> bool:
+    """A cast of nothing is a placeholder, as for CIRCT's backedges, and may become any Value."""
+    is_placeholder = op.name == "builtin.unrealized_conversion_cast" and not len(op.operands)
+    return is_placeholder or not op.context.is_registered_operation(op.name)
 
 
 def _signature(ir: Any, op: Handle) -> tuple[Any, ...]:

@@ -122,10 +122,10 @@ class EditedFrame(tuple[Any, Any, Any]):
     __slots__ = ()
 
 
-def note_edit(is_announced: bool) -> None:
+def note_edit(is_announced: bool, keeps_ops: bool) -> None:
     """Note that blocks are about to change, whether or not the scopes are told."""
     thread = local.thread
-    if thread.footprints:
+    if thread.footprints and not keeps_ops:
         judge_running_bodies()
     if not (thread.recordings and is_private()):  # What a check erases was never listed.
         seen_blocks.clear()

@@ -4,7 +4,16 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ..._ir.binding import Handle, address, ancestors, binding_named, parent_of, symbol_name
+from ..._ir.binding import (
+    Binding,
+    Handle,
+    address,
+    ancestors,
+    binding_named,
+    owner_of,
+    parent_of,
+    symbol_name,
+)
 from ..._ir.effects import Answers, is_pure
 from ..._ir.scratch import is_private
 from .threads import local
@@ -23,8 +32,9 @@ class Effect(NamedTuple):
 class Emitted:
     """What one running body has emitted.
 
-    An op is judged when the body ends, or before an edit, since its regions and attributes are
-    filled in after it is made. The defaults are the class's, so that there is no `__init__` to run.
+    An op is judged when the body ends, since its regions and attributes are filled in after it is
+    made, or else before an edit that may free it.
+    The defaults are the class's, so that there is no `__init__` to run.
     """
 
     # The author has vouched for the body, or ircache itself is building.
@@ -87,8 +97,7 @@ class Emitted:
                     holders.add(address(op))
                 if self.may_define and symbol_name(op) is not None:
                     continue  # It was named after it was made.
-                binding = binding_named(type(op).__module__)
-                if not (binding and is_pure(binding, op, answers.get(id(op.context), {}))):
+                if not _is_pure(op):
                     self.note_effect(Effect(op.name, frozenset(map(address, ancestors(op)))))
             except RuntimeError:  # The binding has disowned the op, or the stack is full.
                 self.note_effect(_UNKNOWN)
@@ -114,6 +123,11 @@ class Emitted:
 _UNKNOWN = Effect("an op that could not be examined", frozenset())
 
 
+def _is_pure(op: Handle) -> bool:
+    binding = binding_named(type(op).__module__)
+    return bool(binding and is_pure(binding, op, answers.get(id(op.context), {})))
+
+
 def _is_inside(op: Handle, holders: set[int]) -> bool:
     return not holders.isdisjoint(map(address, ancestors(parent_of(op))))
 
@@ -123,6 +137,20 @@ def note_op(made: Any, is_moved: bool = False) -> None:
     body = local.thread.footprints[-1]
     if not (body.is_trusted or is_private()):
         body.note_op(made.operation, is_moved or bool(body.places) or body.built_anywhere)
+
+
+def note_attribute(binding: Binding, op: Handle) -> None:
+    """Note that a running body is about to set an attribute, which may give a pure op effects.
+
+    The op may have been judged already, or have come from a hit, so it is noted again.
+    """
+    if local.thread.footprints[-1].is_trusted or is_private():
+        return
+    ip = binding.current_ip() if len(op.regions) else None
+    if ip is not None and address(op) in map(address, ancestors(owner_of(ip))):
+        return  # It is still being built, and may be as large as the whole program.
+    if _is_pure(op):
+        note_op(op, is_moved=True)
 
 
 def note_unseen_ops(name: str, inside: Handle | None) -> None:

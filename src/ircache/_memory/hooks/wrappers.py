@@ -18,6 +18,7 @@ from ..._core.arguments import Args, Kwargs
 from ..._core.imports import after_import
 from ..._ir.binding import Binding, Handle, Role, classify, discover, ir_of, is_live, owner_of
 from ..._ir.editors import INDIRECT_EDITORS, IndirectEditors, Reach, may_move, reach_of
+from ..._ir.effects import KEEPS_OPS, REGION_FILLERS
 from ..._ir.natives import (
     INLINERS,
     MODULE_MAKERS,
@@ -30,7 +31,7 @@ from ..._ir.natives import (
 )
 from .attribute_maps import owner_of_attributes, watch_attribute_maps
 from .building import note_edit, note_free
-from .effects import note_op, note_unseen_ops
+from .effects import note_attribute, note_op, note_unseen_ops
 from .patching import Function, MakeWrapper, Patcher
 from .threads import local
 
@@ -171,7 +172,7 @@ class Hooks:
     def _wrap_native(self, native: Native, patcher: Patcher) -> None:
         if self.natives.setdefault(id(native.function), native) is not native:
             return
-        if reach := reach_of(native):
+        if native.short_name not in REGION_FILLERS and (reach := reach_of(native)):
             self._wrap_editor(native, reach, patcher)
         if native.short_name in INLINERS:
             patcher.replace(native.owner, native.name, _inliner)
@@ -232,13 +233,14 @@ class Hooks:
         # Any other may call back into Python, so it is announced even while nothing is cached.
         is_leaf = path.startswith("ir.")
         is_attribute, deletes = path.startswith("ir.OpAttributeMap."), path.endswith("__delitem__")
+        keeps_ops = path.startswith(KEEPS_OPS)
 
         def edit(*args: Any, **kwargs: Any) -> Any:
             if editor.is_harmless:
                 return original(*args, **kwargs)
             is_announced = not is_leaf or bool(observer.contexts)
             if not is_attribute:
-                note_edit(is_announced)
+                note_edit(is_announced, keeps_ops)
             if not is_announced:
                 return original(*args, **kwargs)
             subjects, reach, owner = (*args, *kwargs.values()), editor.reach, None
@@ -251,6 +253,8 @@ class Hooks:
                     owner = owner_of_attributes(args[0])
                 except (LookupError, RuntimeError, TypeError):
                     pass  # The call is a bad one, and the binding has the better message.
+                if owner and local.thread.footprints:
+                    note_attribute(*owner)
             for is_exempt in self.exemptions:
                 if is_exempt(sys._getframe().f_back, reach):
                     if reach > Reach.VALUES and local.thread.footprints:
