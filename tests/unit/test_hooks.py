@@ -35,7 +35,7 @@ KNOWN_EDITORS = """
     replace_all_symbol_uses PassManager.run apply_patterns_and_fold_greedily walk_and_apply_patterns
     apply_partial_conversion apply_full_conversion erase_op replace_op convert_region_types
     PDLModule.__init__ PDLModule.freeze apply_named_sequence copy_symbols_and_merge_into
-    ExecutionEngine.__init__ translate_module_to_llvmir fill_builtin_region export_module_to_bytes
+    ExecutionEngine.__init__ translate_module_to_llvmir export_module_to_bytes
     dump_object_file_pic eval_module serialize_portable_artifact private_set_arg_attr
     private_move_all_regions export_verilog export_split_verilog replaceAllUsesWith
 """
