@@ -61,7 +61,7 @@ HARMLESS = {
     "ir.Value": "dump get_name",
     "rewrite": "PDLResultList.append RewritePatternSet.add",
     "_mlirDialectsIRDL": "load_dialects",
-    "_mlirDialectsLinalg": "get_indexing_maps infer_*_dimensions isa_*",
+    "_mlirDialectsLinalg": "fill_builtin_region get_indexing_maps infer_*_dimensions isa_*",
     "_mlirDialectsSMT": "export_smtlib",
     "_mlirDialectsTransform": "TransformResults.set_*",
     # IREE

@@ -15,8 +15,6 @@ Answers: TypeAlias = dict[tuple[Any, ...], bool]
 _MAX_ANSWERS = 4096
 # These hold an operation's data or its position in a shape, and never say what it may do.
 _DATA = ("FloatAttr", "DenseI64ArrayAttr", "DenseIntElementsAttr", "DenseFPElementsAttr")
-# These finish an op that has just been made, by filling its empty region. That is no edit.
-REGION_FILLERS = ("_mlirDialectsLinalg.fill_builtin_region",)
 # These edits neither free nor move an op, so an unfinished one can wait to be judged.
 KEEPS_OPS = ("ir.OpOperandList.", "ir.Value.")
 

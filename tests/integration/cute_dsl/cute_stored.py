@@ -156,15 +156,16 @@ def jitted_argument():
     return cached.cache_info()[:2]
 
 
+def changing(self, module, pipeline, *args, **kwargs):
+    pipeline = pipeline.replace("opt-level=3", f"opt-level={int(os.read(LEVELS, 1))}")
+    return STOCK(self, module, pipeline, *args, **kwargs)
+
+
 def hidden_input():
     """The error from a compiler whose optimization level changes behind the integration's back."""
-    stock, (levels, writer) = Compiler.compile, os.pipe()
+    global STOCK, LEVELS
+    STOCK, (LEVELS, writer) = Compiler.compile, os.pipe()
     os.write(writer, b"30")
-
-    def changing(self, module, pipeline, *args, **kwargs):
-        pipeline = pipeline.replace("opt-level=3", f"opt-level={int(os.read(levels, 1))}")
-        return stock(self, module, pipeline, *args, **kwargs)
-
     Compiler.compile = changing
     integration.install(persistent=True)
     cute.compile(*store())

@@ -122,9 +122,10 @@ def test_the_least_recently_used_entries_go(monkeypatch, store):
     assert cached.cache_stats().evictions == {"size": 2}
 
 
-def test_a_large_store_evicts_exactly_as_an_lru_cache_does(monkeypatch):
-    monkeypatch.setenv("IRCACHE_MAX_SIZE", str(41 * SIZE))
+def test_a_large_store_evicts_exactly_as_an_lru_cache_does(monkeypatch, store):
     cached, model = fresh(), functools.lru_cache(40)(abs)
+    cached(0, SIZE), model(0)
+    monkeypatch.setenv("IRCACHE_MAX_SIZE", str(int(40.5 * entry_files(store)[0].stat().st_size)))
     for key in random.Random(0).choices(range(70), k=400):
         cached(key, SIZE), model(key)
         assert cached.cache_info() == model.cache_info()._replace(maxsize=None)

@@ -18,7 +18,7 @@ from ..._core.arguments import Args, Kwargs
 from ..._core.imports import after_import
 from ..._ir.binding import Binding, Handle, Role, classify, discover, ir_of, is_live, owner_of
 from ..._ir.editors import INDIRECT_EDITORS, IndirectEditors, Reach, may_move, reach_of
-from ..._ir.effects import KEEPS_OPS, REGION_FILLERS
+from ..._ir.effects import KEEPS_OPS
 from ..._ir.natives import (
     INLINERS,
     MODULE_MAKERS,
@@ -172,7 +172,7 @@ class Hooks:
     def _wrap_native(self, native: Native, patcher: Patcher) -> None:
         if self.natives.setdefault(id(native.function), native) is not native:
             return
-        if native.short_name not in REGION_FILLERS and (reach := reach_of(native)):
+        if reach := reach_of(native):
             self._wrap_editor(native, reach, patcher)
         if native.short_name in INLINERS:
             patcher.replace(native.owner, native.name, _inliner)
