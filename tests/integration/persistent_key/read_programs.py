@@ -111,6 +111,10 @@ N = os.environ['N']""",
     "a file that native code reads": with_file(
         "return read(posix.open('data.txt', 0), 9)", "import posix; from posix import read"
     ),
+    "a file that a method reads": with_file(
+        "return Reader().read('txt')",
+        "class Reader:\n    def read(self, kind): return open('data.' + kind).read()",
+    ),
     "a link": """
 os.symlink('<one|two>', 'current')
 @cache

@@ -44,7 +44,7 @@ from .definitions import (
     usual_name,
 )
 from .libraries import Parts, an_object, is_inert, library_parts, reduced
-from .origins import Origins, module_name, namespace_of
+from .origins import OURS, Origins, module_name, namespace_of
 from .parts import InvalidArgument, Opaque
 from .syntax import code_of, syntax_of
 
@@ -101,7 +101,8 @@ def _spell(atom: object) -> bytes:
 
 def _has_identity(cls: Any) -> bool:
     """Whether a program can depend on two instances that hold the same being one object."""
-    if issubclass(cls, type | enum.Enum):
+    # A replacement for a function must count as that function does.
+    if issubclass(cls, type | enum.Enum) or str(cls.__module__).startswith(f"{OURS}."):
         return True
     is_value = cls.__eq__ is not object.__eq__ and cls.__hash__ not in (None, object.__hash__)
     return not (is_value or registered_key(cls) or classify(cls)) or cls is BuiltinFunctionType
