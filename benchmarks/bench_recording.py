@@ -52,8 +52,9 @@ def lower_with_jax(seed):
     return jax.jit(model).lower(np.ones((8 + 100 * seed, 16), np.float32)).as_text()
 
 
-def steps_process(name):
+def steps_process(name, library):
     """Misses take turns with uncached calls, each on a new input, after two misses to warm up."""
+    __import__(library)
     body, cached = globals()[name], cache(globals()[name])
     cached(100), cached(200)
     pairs = [(seconds(body, 2 * n), seconds(cached, 2 * n + 1)) for n in range(ROUNDS)]
@@ -64,11 +65,12 @@ def steps_process(name):
 
 def steps():
     rows = []
-    for label, name in (
-        ("An IREE compile", "compile_with_iree"),
-        ("A JAX lowering", "lower_with_jax"),
+    for label, *job in (
+        ("An IREE compile", "compile_with_iree", "iree.compiler"),
+        ("A JAX lowering", "lower_with_jax", "jax"),
+        ("The same, if a body was the first to import JAX", "lower_with_jax", "numpy"),
     ):
-        plain, miss, hit = in_child(__file__, "steps_process", name)
+        plain, miss, hit = in_child(__file__, "steps_process", *job)
         rows.append([label, f"{plain * 1e3:.0f} ms", f"{miss / plain:.2f}x", f"{hit * 1e3:.1f} ms"])
     table("In a process that has warmed up", ["step", "uncached", "a miss", "a hit"], rows)
 
@@ -89,6 +91,7 @@ def afterwards_process(has_missed):
         return module
 
     serve_turns(lambda: [cpu_seconds(lambda: copy.deepcopy(data)), cpu_seconds(build)])
+    sys.exit()
 
 
 def afterwards():
