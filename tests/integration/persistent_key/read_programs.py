@@ -115,6 +115,10 @@ N = os.environ['N']""",
         "return Reader().read('txt')",
         "class Reader:\n    def read(self, kind): return open('data.' + kind).read()",
     ),
+    "a home folder in the result": """
+os.environ['HOME'] = '/home/<one|two>'
+@cache
+def build(): return pathlib.Path.home() / 'toolchain'""",
     "a link": """
 os.symlink('<one|two>', 'current')
 @cache

@@ -397,13 +397,13 @@ class Recording:
         return reads
 
     def _named_in(self, payload: Sequence[bytes], later: Observer) -> Iterator[Read]:
-        """A result that holds the path of the checkout or of a source file is right only there."""
+        """A result that names the checkout, the home or a source file is right only there."""
 
         def holds(text: str) -> bool:
             return len(text) > 1 and any(os.fsencode(text) in piece for piece in payload)
 
         if self._options.locations:
-            anchors = ("project", ".") if "." in self.files.anchors else ("project",)
+            anchors = ["project", "~", *{"."}.intersection(self.files.anchors)]
             yield from (
                 ("folder", anchor) for anchor in anchors if holds(later.places.folder(anchor))
             )
