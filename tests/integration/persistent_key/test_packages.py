@@ -204,3 +204,13 @@ def test_a_dsl_whose_own_package_holds_its_binding(tmp_path):
     for level, outcome in [(1, "miss"), (1, "hit"), (2, "miss")]:
         (tmp_path / "backend/__init__.py").write_text(f"def level(): return {level}")
         assert build(tmp_path) == f"{level} {outcome}"
+
+
+def test_a_table_that_is_filled_before_it_is_named_costs_one_more_miss(site):
+    source = (
+        "class Table: pass\ntable = Table()\ntables = [table]\n"
+        "def read(): return table.level\n"
+        "def level():\n tables[0].level = 1\n return read()"
+    )
+    install(site, "backend", {"backend.py": source})
+    assert [build(site) for _ in range(3)] == ["1 miss", "1 miss", "1 hit"]
