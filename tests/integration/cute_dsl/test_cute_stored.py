@@ -1,6 +1,7 @@
 """CuTe DSL's kernels, compiled once and then read from the store."""
 
 import concurrent.futures
+import importlib.metadata
 import json
 import re
 from pathlib import Path
@@ -105,6 +106,10 @@ def test_a_release_without_the_seam_warns_once_and_compiles(store):
     assert not store.exists()
 
 
+@pytest.mark.skipif(
+    importlib.metadata.version("nvidia-cutlass-dsl").startswith("4.6."),
+    reason="this release gives an error for this kernel, and no warning",
+)
 @pytest.mark.parametrize(("arch", "lines"), [("sm_90a", 1), ("sm_80", 0)])
 def test_a_hit_prints_the_warnings_that_the_compile_did(arch, lines):
     """CuTe DSL prints them only when it compiles for the architecture that it would run on."""

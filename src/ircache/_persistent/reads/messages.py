@@ -1,5 +1,6 @@
 """The warnings and diagnostics that a body gives, which a hit repeats."""
 
+import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -22,14 +23,14 @@ class MessageLog:
     def __init__(self) -> None:
         self.messages: list[Message] = []
         self.error: str | None = None
-        self._filters, self._show = warnings.filters, vars(warnings).get("_showwarnmsg_impl")
+        self._filters, self._destination = _filters(), _destination()
         self._handlers: dict[int, tuple[Handle, Any]] = {}
 
     def warning(
         self, frame: FrameType | None, message: Any, category: Any, stacklevel: int
     ) -> None:
         """Note a call of `warn`. Filters may hide it now, and show it when it is repeated."""
-        if warnings.filters is self._filters:
+        if _filters() is self._filters:
             while frame and frame.f_back and stacklevel > 1:
                 frame, stacklevel = frame.f_back, stacklevel - 1
             category = type(message) if isinstance(message, Warning) else category or UserWarning
@@ -38,7 +39,7 @@ class MessageLog:
 
     def shown_warning(self, shown: Any) -> None:
         """Note a warning from native code, or one that has passed the body's own filters."""
-        if vars(warnings).get("_showwarnmsg_impl") is self._show:
+        if all(map(operator.is_, _destination(), self._destination)):
             modules = (
                 n
                 for n, m in sys.modules.copy().items()
@@ -68,6 +69,19 @@ class MessageLog:
         while self._handlers:
             _, (_, handler) = self._handlers.popitem()
             handler.detach()
+
+
+def _context() -> Any:
+    """From Python 3.14, `catch_warnings` may keep its state here and not in the module."""
+    return vars(warnings).get("_get_context", object)()
+
+
+def _filters() -> object:
+    return getattr(_context(), "_filters", warnings.filters)
+
+
+def _destination() -> tuple[object, object]:
+    return vars(warnings).get("_showwarnmsg_impl"), getattr(_context(), "log", None)
 
 
 def repeat(messages: Iterable[Message], show_diagnostic: Callable[[str], None] | None) -> None:
