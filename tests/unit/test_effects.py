@@ -336,8 +336,11 @@ def test_jaxlibs_inliner_has_unknown_effects(module):
     with function("g"):
         allocate()
     callee = module.body.operations[0].operation
-    inline = lru_cache_ir(lambda: _jax_mlir_ext.inlined_func_call(callee, []))
+    inliner = _jax_mlir_ext.inlined_func_call
+    inline = lru_cache_ir(lambda: inliner(callee, [], *where))
     with function("f"):
+        # Older releases are told the block.
+        where = [ir.InsertionPoint.current.block] if "block:" in inliner.__doc__ else []
         inline(), inline()
     assert len(ops(module, "memref.alloca")) == 3
 

@@ -1,10 +1,9 @@
 """Whether MLIR's own CSE would merge two copies of an operation, whatever lies between them."""
 
-import functools
-import importlib.util
 from typing import Any, TypeAlias
 
 from .binding import Binding, Handle
+from .passes import pass_manager
 from .scratch import private_edits, replace_uses, values_of
 from .serialize import problem_with
 from .uses import nested_ops, uncast
@@ -61,8 +60,7 @@ def _signature(ir: Any, op: Handle) -> tuple[Any, ...]:
 
 
 def _is_merged(binding: Binding, op: Handle) -> bool:
-    ir, manager = binding.ir, binding.sibling("passmanager").PassManager
-    _register_passes(binding)
+    ir, manager = binding.ir, pass_manager(binding)
     try:
         passes = manager.parse("builtin.module(cse)", op.context)
     except ValueError:  # The binding has no such pass, so every effect is unknown.
@@ -88,16 +86,6 @@ def _is_merged(binding: Binding, op: Handle) -> bool:
             return len(block.operations) < before
         finally:
             holder.erase()
-
-
-@functools.cache
-def _register_passes(binding: Binding) -> None:
-    """jaxlib registers MLIR's own passes only along with JAX's dialects."""
-    libraries = binding.ir.__name__.rsplit(".", 2)[0]
-    for name in ("_jax_mlir_ext", "register_jax_dialects"):
-        if libraries.startswith("jaxlib.") and importlib.util.find_spec(f"{libraries}.{name}"):
-            extension = importlib.import_module(f"{libraries}.{name}")
-            extension.register_dialects(binding.ir.DialectRegistry())
 
 
 def _unknown_effect(ir: Any, like: Handle, operands: list[Handle], ip: Handle) -> Handle:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .binding import Binding, Handle
+from .passes import pass_manager
 from .uses import uncast
 
 # CIRCT's modules keep the locations of their ports in these arrays.
@@ -16,8 +17,8 @@ def strip_locations(binding: Binding, root: Handle) -> None:
     """Make every location in `root` unknown. Its context must be the current one."""
     ir = binding.ir
     try:
-        passes = binding.sibling("passmanager").PassManager.parse("any(strip-debuginfo)")
-    except ValueError:  # jaxlib lacks the pass, but has setters.
+        passes = pass_manager(binding).parse("any(strip-debuginfo)")
+    except ValueError:  # A newer jaxlib lacks the pass, but has setters.
         _set_unknown(ir, root)
     else:
         passes.enable_verifier(False)
