@@ -1,7 +1,6 @@
 """Jitted functions and JAX's settings under the persistent cache."""
 
 import jax
-import numpy as np
 import pytest
 from support import compiles_of, counts, script
 
@@ -26,17 +25,19 @@ def test_a_jitted_function_counts_by_its_options_and_not_by_what_it_has_compiled
     ("name", "value"), [("jax_enable_x64", True), ("jax_default_matmul_precision", "highest")]
 )
 def test_a_setting_counts(name, value):
-    @persistent_cache_ir
-    def lower(size):
-        return jax.jit(lambda x: x @ x).lower(np.ones((size, size))).as_text()
-
-    plain, before = lower(2), jax.config.values[name]
-    try:
-        jax.config.update(name, value)
+    """It has a process to itself, since other tests fill JAX's tables, and those count too."""
+    source = f"""
+        import ircache, jax, numpy as np
+        @ircache.persistent_cache_ir
+        def lower(size):
+            return jax.jit(lambda x: x @ x).lower(np.ones((size, size))).as_text()
+        plain, before = lower(2), jax.config.values[{name!r}]
+        jax.config.update({name!r}, {value!r})
         assert lower(2) == lower.__wrapped__(2) != plain
-    finally:
-        jax.config.update(name, before)
-    assert lower(2) == plain and counts(lower) == (1, 2, 0)
+        jax.config.update({name!r}, before)
+        print(lower(2) == plain, *lower.cache_info()[:2])
+    """
+    assert script(source) == "True 1 2"
 
 
 def test_an_edit_to_a_lowering_rule_is_seen():
