@@ -136,7 +136,7 @@ def full_store(count):
             entry.with_stem(os.urandom(32).hex()).write_bytes(data)
 
         def call(key):
-            os.environ["IRCACHE_MAX_SIZE"] = str(count * len(data))
+            os.environ["IRCACHE_MAX_SIZE"] = f"{count * len(data)}B"
             return cached(key, 1000)
 
         yield call

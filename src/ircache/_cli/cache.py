@@ -6,10 +6,11 @@ ircache imports can shadow a program's own modules.
 
 import argparse
 import math
-import re
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .._core.variables import parse_duration, parse_folder, parse_size
 
 if TYPE_CHECKING:
     from .._persistent.storage.disk import Disk, Removed
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 Output: TypeAlias = tuple[dict[str, Any], list[str]]
 Action: TypeAlias = Callable[["Settings", "Disk", argparse.Namespace], Output]
 
-_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+_PARSERS = {"directory": parse_folder, "size": parse_size, "age": parse_duration}
 
 
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -44,10 +45,9 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     prune = add("prune", _prune, "remove the least recently used entries")
     prune.add_argument(
         "--size",
-        type=_size,
         help="keep at most this much, such as 500MB; with neither flag, IRCACHE_MAX_SIZE",
     )
-    prune.add_argument("--age", type=_age, help="remove what was last used before, such as 30d")
+    prune.add_argument("--age", help="remove what was last used before, such as 30d")
     add("clear", _clear, "remove every entry from the folder")
 
 
@@ -61,14 +61,14 @@ def _run(parser: argparse.ArgumentParser, action: Action, options: argparse.Name
     import json
 
     from .._persistent.storage.disk import Disk
-    from .._persistent.storage.settings import check_directory, read_settings
+    from .._persistent.storage.settings import read_settings
 
-    # An unset shell variable must not send `clear` to the default store.
-    if options.directory is not None and not options.directory.strip():
-        parser.error("--directory must be a path")
     try:
-        directory = options.directory and check_directory(options.directory)
-        settings = read_settings(directory)
+        # Only a flag that is missing has its default, so `--directory "$UNSET"` is an error.
+        for flag, parse in _PARSERS.items():
+            if (text := getattr(options, flag, None)) is not None:
+                setattr(options, flag, parse(text, f"--{flag}"))
+        settings = read_settings(options.directory)
     except (ValueError, ImportError) as error:
         parser.error(str(error))
     if settings.read_only and action in (_prune, _clear):
@@ -166,26 +166,6 @@ def _summary(disk: "Disk", removed: list["Removed"]) -> Output:
     entries = f"{count:,} {'entry' if count == 1 else 'entries'}"
     line = f"Removed {entries} ({_bytes(size)}) from {disk.location}."
     return {"removed": count, "removed_size": size}, [line]
-
-
-def _size(text: str) -> int:
-    from .._persistent.storage.settings import parse_size
-
-    if (size := parse_size(text)) is None:
-        raise argparse.ArgumentTypeError(f"give a size such as 500MB or 8 GiB, not {text!r}")
-    return size
-
-
-def _age(text: str) -> float:
-    """Take any start of a unit's name, as in `30d`, `5 min` or `2 weeks`."""
-    if match := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([a-z]+)", text.strip().lower(), re.ASCII):
-        unit = match[2].removesuffix("s") if len(match[2]) > 2 else match[2]
-        for name, seconds in _SECONDS.items():
-            if name.startswith(unit):
-                return float(match[1]) * seconds
-    raise argparse.ArgumentTypeError(
-        f"give an age such as 90s, 15min, 12h, 30d or 2w, not {text!r}"
-    )
 
 
 def _bytes(count: int) -> str:

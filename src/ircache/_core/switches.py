@@ -1,19 +1,15 @@
 """The switches that turn caching off and check mode on, for a process or for a `with` block."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterator
 
 from . import public
 from .lock import advance
 from .records import Bypass, BypassReason
+from .variables import env_flag
 
 DISABLED = Bypass(BypassReason.DISABLED, "caching is turned off")
-
-
-def env_flag(name: str) -> bool:
-    return os.environ.get(name, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 class _Switches(threading.local):

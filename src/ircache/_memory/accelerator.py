@@ -9,7 +9,7 @@ from .._core import metrics
 from .._core.events import listeners
 from .._core.function import CachedFunction, CallWithSignature, PythonFunction
 from .._core.lock import IS_FREE_THREADED, epoch
-from .._core.switches import env_flag
+from .._core.variables import env_flag
 from . import table
 from .hooks.building import is_constructor, note_place
 from .hooks.effects import note_op

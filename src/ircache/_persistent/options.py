@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._core.options import Keywords, Options, check_flag
-from .storage.remotes import check_remote
-from .storage.settings import Settings, check_directory, read_settings
+from .._core.variables import clean, parse_folder
+from .storage.settings import Settings, parse_remote, read_settings
 
 
 class PersistentKeywords(Keywords, total=False):
@@ -39,12 +39,12 @@ class PersistentOptions(Options):
         path = os.fspath(path) if isinstance(path, os.PathLike) else path
         if not isinstance(path, str | None):
             raise TypeError(f"directory must be a path or None, not {type(path).__name__}")
-        if path is not None and (not path.strip() or "\0" in path):
-            raise ValueError(f"directory must be a path or None, not {path!r}")
         if not isinstance(self.remote, str | None):
             raise TypeError(f"remote must be a URL or None, not {type(self.remote).__name__}")
-        self.directory = path and check_directory(path)
-        self.remote = self.remote and check_remote(self.remote, "remote=")
+        self.directory = None if path is None else parse_folder(path, "directory")
+        self.remote = clean(self.remote or "") or None
+        if self.remote:
+            parse_remote(self.remote, "remote=")  # A bad one is an error before the first call.
 
     def settings(self) -> Settings:
         """Complete the options from the environment as it is now."""

@@ -75,6 +75,8 @@ def test_a_store_that_does_not_exist_is_empty_and_is_not_made(store):
     ("arguments", "variables", "message"),
     [
         (["prune", "--size", "lots"], {}, "such as 500MB"),
+        (["prune", "--size", "500"], {}, "--size must be a size in B, kB, MB"),
+        (["prune", "--age", "6M"], {}, "--age must be a time in s, min, h"),
         (["prune", "--age", "30"], {}, "such as 90s"),
         (["clear", "--directory", ""], {}, "--directory must be a path"),
         (["clear"], {"IRCACHE_READ_ONLY": "1"}, "IRCACHE_READ_ONLY is set"),

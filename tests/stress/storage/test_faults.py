@@ -199,7 +199,7 @@ def test_callers_do_not_queue_for_ever_for_a_result_that_cannot_be_stored(tmp_pa
             print(len(os.listdir(os.environ["PLACE"])))
         assert build(1, during=meet) == expected(1)
     """
-    seen = together(source, [{"IRCACHE_MAX_SIZE": "50", "PLACE": tmp_path}] * 8)
+    seen = together(source, [{"IRCACHE_MAX_SIZE": "50B", "PLACE": tmp_path}] * 8)
     assert sorted(map(int, seen)) == [1, 2, 3, 8, 8, 8, 8, 8]
 
 

@@ -41,7 +41,8 @@ def kept(cached, keys):
         (" 8 GiB ", 8 * 2**30),
         ("1.5g", 15 * 10**8),
         ("64 kib", 2**16),
-        ("1000", 1000),
+        ("1000 bytes", 1000),
+        ("'2000000'", 2 * 10**6),
     ],
 )
 def test_sizes_as_people_type_them(text, size, monkeypatch):
@@ -52,7 +53,10 @@ def test_sizes_as_people_type_them(text, size, monkeypatch):
 @pytest.mark.parametrize(
     ("variable", "value", "accepted"),
     [
-        *(("IRCACHE_MAX_SIZE", text, "500MB") for text in ("big", "-1GB", "0", "1,5GB", "inf")),
+        *(
+            ("IRCACHE_MAX_SIZE", text, "500MB")
+            for text in ("big", "-1GB", "0", "500", "1,5GB", "inf")
+        ),
         ("IRCACHE_READ_ONLY", "maybe", "true"),
         ("IRCACHE_REMOTE", "127.0.0.1:1", "redis://"),
         ("IRCACHE_REMOTE", "http://:hunter2@127.0.0.1:1", "redis://"),

@@ -2,16 +2,20 @@
 
 import functools
 import os
-import re
 from dataclasses import dataclass, field
 
+from ..._core.variables import (
+    as_switch,
+    env_flag,
+    parse_folder,
+    parse_size,
+    parse_timeout,
+    variable,
+)
 from .remotes import check_remote
 
 DEFAULT_MAX_SIZE = 5 * 10**9
-
-_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?(?:b|bytes?)?", re.ASCII)
-_FLAGS = dict.fromkeys(("1", "true", "yes", "on"), True)
-_FLAGS |= dict.fromkeys(("", "0", "false", "no", "off"), False)
+DEFAULT_MAX_WAIT = 600.0
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Settings:
 
     directory: str
     max_size: int
+    max_wait: float  # In seconds.
     read_only: bool
     remote: str | None = field(repr=False)
     secret: bytes | None = field(repr=False)
@@ -33,40 +38,24 @@ def read_settings(directory: str | None = None, remote: str | None = None) -> Se
         ImportError: A remote store is named, but its client is not installed.
     """
     return Settings(
-        directory or _directory(_variable("IRCACHE_DIR")) or _default_directory(),
-        _max_size(_variable("IRCACHE_MAX_SIZE")),
-        _read_only(_variable("IRCACHE_READ_ONLY")),
-        remote or check_remote(_variable("IRCACHE_REMOTE"), "IRCACHE_REMOTE"),
-        os.fsencode(_variable("IRCACHE_SECRET")) or None,
+        directory or variable("IRCACHE_DIR", _directory, None) or _default_directory(),
+        variable("IRCACHE_MAX_SIZE", _max_size, DEFAULT_MAX_SIZE),
+        variable("IRCACHE_MAX_WAIT", parse_timeout, DEFAULT_MAX_WAIT),
+        env_flag("IRCACHE_READ_ONLY"),
+        parse_remote(remote, "remote=")
+        if remote
+        else variable("IRCACHE_REMOTE", parse_remote, None),
+        variable("IRCACHE_SECRET", lambda text, _: os.fsencode(text), None),
     )
 
 
-def check_directory(path: str) -> str:
-    """Return the path as an absolute one, so that a later `chdir` does not move the store.
-
-    A `~` that names no home stays, and such a folder cannot be made.
-    """
-    path = os.path.expanduser(path.strip())
-    return path if path.startswith("~") else os.path.abspath(path)
+def parse_remote(text: str, setting: str) -> str | None:
+    """The checked URL, or None for a word such as `off`."""
+    return None if as_switch(text) is False else check_remote(text, setting)
 
 
-def parse_size(text: str) -> int | None:
-    """The bytes in a size such as `500MB` or `8 GiB`, or None if the text is no size."""
-    if len(text) > 100 or not (match := _SIZE.fullmatch(text.strip().lower())):
-        return None
-    number, prefix, binary = match.groups()
-    power = "kmgt".index(prefix) + 1 if prefix else 0
-    return round(float(number) * int((1024 if binary else 1000) ** power))
-
-
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
-
-
-@functools.lru_cache(maxsize=16)
-def _directory(text: str) -> str | None:
-    """A relative path is resolved once, against the working folder at its first use."""
-    return check_directory(text) if text else None
+# A relative path is resolved once, against the working folder at its first use.
+_directory = functools.lru_cache(maxsize=16)(parse_folder)
 
 
 def _default_directory() -> str:
@@ -78,17 +67,7 @@ def _default_directory() -> str:
         return "~/.cache/ircache"
 
 
-def _max_size(text: str) -> int:
-    if size := parse_size(text) if text else DEFAULT_MAX_SIZE:
+def _max_size(text: str, setting: str) -> int:
+    if size := parse_size(text, setting):
         return size
-    raise ValueError(
-        f"IRCACHE_MAX_SIZE must be a size above zero, such as 500MB or 8 GiB, not {text!r}"
-    )
-
-
-def _read_only(text: str) -> bool:
-    if text.lower() not in _FLAGS:
-        raise ValueError(
-            f"IRCACHE_READ_ONLY must be 1, true, yes or on, or 0, false, no or off, not {text!r}"
-        )
-    return _FLAGS[text.lower()]
+    raise ValueError(f"{setting} must be a size above zero, such as 500MB or 8 GiB, not {text!r}")
