@@ -38,6 +38,7 @@ def pytest_ignore_collect(collection_path, config):
     wanted = {
         "circt_designs": config.option.binding == "circt",
         "cute_dsl": config.option.binding == "cute",
+        "iree_compiler": config.option.binding == "iree",
         "jax_lowering": config.option.binding == "jax",
         "numba_names": config.option.numba,
         "torch_compile": config.option.torch,

@@ -9,7 +9,7 @@ import pytest
 from docstrings import documented
 from support import BINDING, python
 
-INTEGRATIONS = ("cute", "numba", "opentelemetry", "prometheus")
+INTEGRATIONS = ("cute", "iree", "numba", "opentelemetry", "prometheus")
 MODULES = ["ircache", *(f"ircache.integrations.{name}" for name in INTEGRATIONS)]
 PUBLIC = [
     pytest.param(name, obj, id=f"{module}.{name}")
@@ -44,6 +44,7 @@ def test_the_examples_run(module, pytestconfig):
     applies = {
         "ircache": BINDING == "iree",
         "ircache.integrations.cute": BINDING == "cute",
+        "ircache.integrations.iree": BINDING == "iree",
         "ircache.integrations.numba": pytestconfig.option.numba,
     }
     if not applies.get(module, True):

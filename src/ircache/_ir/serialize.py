@@ -10,13 +10,13 @@ import re
 
 from .binding import Handle, address, ir_of
 from .scratch import private_edits
-from .uses import defined_in, nested_ops
+from .uses import defined_in, items, nested_ops
 
-_ATTRIBUTE_SECTION = 2
+ATTRIBUTE_SECTION = 2
 _RESOURCE_SECTION = 5
 _PROPERTY_SECTION = 8
 _MALLOC_ALIGNMENT = 16
-_MAGIC = b"ML\xefR"
+MAGIC = b"ML\xefR"
 _IS_ALIGNED = 0x80
 # Printer flags elide and respell these constants. They leave a splat alone.
 _CONSTANTS = (b"dense<[", b'dense<"', b"sparse<")
@@ -78,6 +78,20 @@ def private_copy(original: Handle) -> Handle:
         return module
 
 
+def replace_contents(target: Handle, source: Handle) -> None:
+    """Make one `builtin.module` a copy of another, as if passes had changed it in place."""
+    ir, target, source = ir_of(target), target.operation, source.operation
+    block = target.regions[0].blocks[0]
+    for op in reversed(list(block.operations)):
+        op.operation.erase()
+    for op in source.regions[0].blocks[0].operations:
+        op.operation.clone(ir.InsertionPoint(block))
+    for name in [named.name for named in items(target.attributes)]:
+        del target.attributes[name]
+    for named in items(source.attributes):
+        target.attributes[named.name] = named.attr
+
+
 def copy_use_order(original: Handle, copy: Handle) -> None:
     """Give the uses of each Value in a clone the original's order, which passes can see."""
     # Bytecode has that order, and takes far less time than the walk below.
@@ -115,13 +129,13 @@ def bytecode(op: Handle) -> bytes:
 
 def is_lossy(data: bytes) -> bool:
     """Whether this bytecode may leave out part of its IR, or depend on the printer's flags."""
-    attributes = _section(data, _ATTRIBUTE_SECTION)
+    attributes = section(data, ATTRIBUTE_SECTION)
     return any(marker in attributes for marker in _LOSSY)
 
 
 def has_resources(data: bytes) -> bool:
     """Whether the bytes that `module_to_bytes` gave hold a resource's data."""
-    if not data.startswith(_MAGIC):
+    if not data.startswith(MAGIC):
         return b"dialect_resources:" in data
     return _section_header(data, _RESOURCE_SECTION)[1] > 0
 
@@ -176,7 +190,7 @@ def lost_properties(original: Handle, copy: Handle) -> bool:
     if not context.allow_unregistered_dialects or not _clone_drops_properties(context):
         return False
     if original.name == "builtin.module":
-        before, after = (_section(bytecode(op), _PROPERTY_SECTION) for op in (original, copy))
+        before, after = (section(bytecode(op), _PROPERTY_SECTION) for op in (original, copy))
         return len(before) != len(after)
     # Bytecode cannot be written for an operation that uses Values from outside itself.
     before, after = (
@@ -211,20 +225,20 @@ def _parsed_copy(original: Handle) -> Handle:
     return copy.operation if isinstance(original, ir.Operation) else copy
 
 
-def _section(data: bytes, wanted: int) -> bytes:
+def section(data: bytes, wanted: int) -> bytes:
     start, size, _ = _section_header(data, wanted)
     return data[start : start + size]
 
 
 def _section_header(data: bytes, wanted: int) -> tuple[int, int, int]:
     """A section's start, size and alignment. See https://mlir.llvm.org/docs/BytecodeFormat."""
-    _, at = _read_number(data, len(_MAGIC))
+    _, at = read_number(data, len(MAGIC))
     at = data.index(b"\0", at) + 1  # The producer's name ends here.
     while at < len(data):
         header, alignment = data[at], 1
-        size, at = _read_number(data, at + 1)
+        size, at = read_number(data, at + 1)
         if header & _IS_ALIGNED:
-            alignment, at = _read_number(data, at)
+            alignment, at = read_number(data, at)
             at += -at % alignment
         if header & ~_IS_ALIGNED == wanted:
             return at, size, alignment
@@ -232,7 +246,7 @@ def _section_header(data: bytes, wanted: int) -> tuple[int, int, int]:
     return 0, 0, 1
 
 
-def _read_number(data: bytes, at: int) -> tuple[int, int]:
+def read_number(data: bytes, at: int) -> tuple[int, int]:
     """A variable-width integer, and where it ends. Its trailing zeros give its width."""
     if not data[at]:
         return int.from_bytes(data[at + 1 : at + 9], "little"), at + 9
