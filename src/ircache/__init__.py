@@ -12,6 +12,7 @@ _NAMES = {
     "_core.records": (
         "BypassReason",
         "CacheInfo",
+        "CacheMiss",
         "CacheStats",
         "CallEvent",
         "EntryInfo",
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from ._core.names import short_name as short_name
     from ._core.records import BypassReason as BypassReason
     from ._core.records import CacheInfo as CacheInfo
+    from ._core.records import CacheMiss as CacheMiss
     from ._core.records import CacheStats as CacheStats
     from ._core.records import CallEvent as CallEvent
     from ._core.records import EntryInfo as EntryInfo

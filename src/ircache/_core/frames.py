@@ -8,6 +8,8 @@ from typing import TypeAlias
 # A code object and the offset of an instruction. That is cheaper to take than a line number.
 Origin: TypeAlias = tuple[CodeType, int] | None
 
+_INSTALLED = ("site", "dist")
+
 
 def origin() -> Origin:
     """The innermost call that is neither ircache's nor a binding's."""
@@ -31,6 +33,18 @@ def file_and_line(place: Origin) -> str:
 def caller() -> str:
     """The file and line of the innermost call that is neither ircache's nor a binding's."""
     return file_and_line(origin())
+
+
+def users_line() -> str:
+    """Like `caller()`, but it passes over installed packages, such as a DSL that calls ircache."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        is_installed = any(f"{kind}-packages" in frame.f_code.co_filename for kind in _INSTALLED)
+        if not (is_installed or package == "ircache" or package in sys.stdlib_module_names):
+            return file_and_line((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return caller()
 
 
 def warn(message: str) -> None:

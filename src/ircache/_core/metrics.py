@@ -4,7 +4,7 @@ import functools
 import os
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from .events import listeners, publish_call
@@ -19,6 +19,17 @@ from .records import (
 )
 
 _UNUSED_KEYS = 512
+_MOST_CAUSES = 10
+
+
+class Cause(NamedTuple):
+    """Why a persistent call ran its body, and the line that made the call."""
+
+    # It is "miss", or a `BypassReason`.
+    kind: str
+    # Its `str()` is the text, which may be slow to make.
+    detail: object
+    place: str
 
 
 class Counters:
@@ -49,6 +60,8 @@ class Metrics:
         self.evictions: Counter[str] = Counter()
         # The latest cause of each kind of bypass and eviction, for the report's advice.
         self.details: dict[str, str] = {}
+        # The latest different causes of each kind, in order. Only a persistent cache has any.
+        self.causes: dict[Cause, None] = {}
         # The hashes of keys that ended unused with a short scope.
         self._unused_keys: set[int] = set()
         # How often such a key came again.
@@ -107,6 +120,14 @@ class Metrics:
             self.storage = Counter()
         self.storage.update(amounts)
 
+    @guard.locked
+    def note_cause(self, cause: Cause) -> None:
+        self.causes.pop(cause, None)
+        self.causes[cause] = None
+        alike = [other for other in self.causes if other.kind == cause.kind]
+        if len(alike) > _MOST_CAUSES:
+            del self.causes[alike[0]]
+
     def count_bypass(self, bypass: Bypass) -> None:
         self._tally(bypass)
         if listeners:
@@ -128,6 +149,8 @@ class Metrics:
             self.bypasses[reason] += count
         self.evictions.update(other.evictions)
         self.details.update(other.details)
+        for cause in other.causes.copy():
+            self.note_cause(cause)
         if other.storage is not None:
             self.count_storage(other.storage)
 
@@ -166,6 +189,7 @@ class Total(NamedTuple):
     avoided_seconds: float
     late_repeats: int
     unchecked: int
+    causes: Sequence[Cause]
 
 
 def count_wrapper_seconds(seconds: float) -> None:
@@ -202,6 +226,7 @@ def totals() -> list[Total]:
             total.counters.avoided_seconds,
             total.late_repeats,
             total.unchecked,
+            list(total.causes),
         )
         for name, total in sorted(_sums().items())
     ]

@@ -62,6 +62,25 @@ class Bypass(NamedTuple):
         return Explanation("bypass", self.detail, self.reason)
 
 
+@public
+class CacheMiss(Exception):
+    """A persistent cache would have to compile, and `IRCACHE_ON_MISS=error` forbids that.
+
+    The message names the cache, and gives the reason for the miss or the bypass.
+
+    Example:
+        >>> import os, unittest.mock
+        >>> @ircache.persistent_cache_ir(name="build")
+        ... def build(target):
+        ...     return f"a kernel for {target}"
+        >>> kernel = build("cpu")
+        >>> with unittest.mock.patch.dict(os.environ, IRCACHE_ON_MISS="error"):
+        ...     build("gpu")
+        Traceback (most recent call last):
+        ircache.CacheMiss: ...build missed: the nearest entry differs in parameter 'target'
+    """
+
+
 class Counts(Mapping[str, int]):
     """Counts by name. A name that never came up is absent, and reads as 0."""
 
@@ -215,7 +234,7 @@ class CallEvent:
     `detail` describes the key, or the cause of a bypass, which also has a `reason`.
 
     A persistent cache also gives the `source` of a hit, whether the call `waited` for another
-    caller's result, and the number of `storage_errors` that it met.
+    caller's result, the number of `storage_errors` that it met, and the `explanation` of a miss.
 
     Example:
         >>> cached = ircache.lru_cache_ir(name="abs")(abs)
@@ -231,6 +250,7 @@ class CallEvent:
     source: Source | None = None
     waited: bool = False
     storage_errors: int = 0
+    explanation: str | None = None
 
 
 @public

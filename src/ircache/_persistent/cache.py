@@ -8,16 +8,17 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from .._core.arguments import Args, Kwargs
-from .._core.frames import warn
+from .._core.frames import users_line, warn
 from .._core.function import BaseCache, PythonFunction
-from .._core.metrics import Metrics
-from .._core.records import Bypass, BypassReason, EntryInfo, Explanation
+from .._core.metrics import Cause, Metrics
+from .._core.records import Bypass, BypassReason, CacheMiss, EntryInfo, Explanation
 from .._core.switches import DISABLED, is_disabled
 from .key.parts import Part
 from .options import PersistentOptions
 
 if TYPE_CHECKING:
     from .entries import Entries
+    from .misses import Miss
 
 T = TypeVar("T")
 
@@ -79,6 +80,8 @@ class PersistentCache(BaseCache):
 
     function_class = PythonFunction
     is_persistent = True
+    # If false, a miss only leads to a lookup in another cache, and `IRCACHE_ON_MISS` allows it.
+    miss_is_compile = True
     options: PersistentOptions
 
     def __init__(self, function: Callable[..., Any], options: PersistentOptions) -> None:
@@ -101,9 +104,28 @@ class PersistentCache(BaseCache):
         return self.skip(step, DISABLED) if is_disabled() else Fetch(self, step).result()
 
     def skip(self, step: Step[T], bypass: Bypass) -> T:
-        """Run a step without the store, and count the reason."""
+        """Run a step without the store, and count the reason. It may raise `CacheMiss`."""
         self.count_bypass(bypass)
-        return step.make(Run(self.metrics))[0]
+        with contextlib.nullcontext() if is_disabled() else self.announced(bypass):
+            return step.make(Run(self.metrics))[0]
+
+    def announced(self, cause: "Miss | Bypass") -> contextlib.AbstractContextManager[None]:
+        """Say why a step has to run, or raise `CacheMiss`. The step runs in the returned block."""
+        from .misses import leading_to, tell
+        from .reads import tracing
+
+        name = self.metrics.name
+        what, reason = (
+            (f"{name} was bypassed", cause.detail)
+            if isinstance(cause, Bypass)
+            else (f"{name} missed", cause)
+        )
+        with tracing.suspended():
+            on_miss = self.options.settings().on_miss
+            tell(on_miss, what, reason)
+            if on_miss == "error" and self.miss_is_compile:
+                raise CacheMiss(f"IRCACHE_ON_MISS=error, and {what}: {reason}")
+        return leading_to(what, reason)
 
     def explain(self, args: Args, kwargs: Kwargs) -> Explanation:
         from .fetch import Fetch
@@ -148,6 +170,7 @@ class PersistentCache(BaseCache):
             warn(f"ircache cannot clear {self.options.settings().directory}: {error}")
 
     def count_bypass(self, bypass: Bypass) -> None:
+        self.metrics.note_cause(Cause(bypass.reason, bypass.detail, users_line()))
         self.metrics.count_bypass(bypass)
         is_new = bypass.detail not in self._warned and len(self._warned) < _MOST_WARNINGS
         if is_new and bypass.reason in _WARNED_OF:

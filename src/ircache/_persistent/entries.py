@@ -3,7 +3,6 @@
 import contextlib
 import time
 import weakref
-from collections.abc import Iterator, Mapping
 
 from .._core.events import publish_eviction
 from .._core.lock import guard
@@ -13,7 +12,6 @@ from .options import PersistentOptions
 from .storage.disk import Disk, Removed
 from .storage.entry import group_name
 
-_NEAREST_OF = 256  # The most recently used entries that `cache_explain()` compares.
 _MOST_COUNTED = 2**16
 
 # Each live function's entries, by folder and group, so that their evictions reach its `on_evict`.
@@ -49,14 +47,6 @@ class Entries:
                     hits = self._hits.get(name, 0)
                     found.append(EntryInfo("disk", describe_name(name), hits, _age(record.created)))
         return found
-
-    def recent_keys(self) -> Iterator[Mapping[str, str]]:
-        """The parts of the entries' keys, the most recently used first."""
-        disk = self._disk()
-        with contextlib.suppress(OSError):
-            for entry in reversed(disk.entries(self._group)[-_NEAREST_OF:]):
-                if record := disk.record(entry.name):
-                    yield record.parts
 
     def clear(self) -> None:
         if not self._settings().read_only:

@@ -6,19 +6,21 @@ import time
 from collections.abc import Iterator
 from typing import Generic, TypeVar, cast
 
-from .._core.differences import Difference, compare, mismatch, nearest, show
+from .._core.differences import Difference, compare, mismatch, show
 from .._core.events import listeners, publish_call
-from .._core.frames import caller, warn
+from .._core.frames import caller, users_line, warn
+from .._core.metrics import Cause
 from .._core.records import Bypass, BypassReason, CallEvent, Explanation
 from .._core.switches import is_checking
 from .cache import PersistentCache, Run, Step
 from .churn import PROCESSES, is_value, note_first_call
 from .entries import describe_name
 from .key.definitions import innermost
-from .key.keys import SHARING, Key, differences, surroundings
+from .key.keys import SHARING, Key, surroundings
 from .key.origins import Origins
 from .key.parts import InvalidArgument, Part, Unkeyable, result_of
 from .key.values import Encoder
+from .misses import Miss, tell
 from .reads import manifest, tracing
 from .reads.manifest import Read, describe
 from .reads.observer import Observer
@@ -31,7 +33,6 @@ T = TypeVar("T")
 
 _REENTRANT = Bypass(BypassReason.REENTRANT, "the body is already running with this key")
 _LOST_DIAGNOSTIC = "the body emitted the diagnostic {!r}, and MLIR lets no hit repeat it."
-_MOST_NAMED = 5
 
 
 class _Running(threading.local):
@@ -48,7 +49,8 @@ class Fetch(Generic[T]):
 
     def __init__(self, cache: PersistentCache, step: Step[T]) -> None:
         self._cache, self._step, self._options = cache, step, cache.options
-        self._settings = cache.options.settings()
+        with tracing.suspended():  # A persistent call around this one does not depend on them.
+            self._settings = cache.options.settings()
         self._memo = DiskMemo(self._settings)
         # These are the recordings of the persistent calls whose bodies this step is inside.
         self._outer = tracing.thread.recordings
@@ -62,15 +64,18 @@ class Fetch(Generic[T]):
         if bypass:
             return cache.skip(step, bypass)
         with tracing.suspended():
-            lookup, found = self._lookup(), None
+            lookup, found, miss = self._lookup(), None, None
             try:
                 found = lookup.find()
                 if not found:
-                    result, bypass = self._make(lookup)
+                    with cache.timing("key_seconds"):
+                        miss = self._why_not_found(lookup)
+                    with _inside(self._name), cache.announced(miss):
+                        result, bypass = self._make(lookup)
                     return result
             finally:
                 lookup.release()
-                self._count(lookup, found, bypass)
+                self._count(lookup, found, miss, bypass)
                 if not cache.has_served and not bypass:
                     cache.has_served = True
                     self._warn_of_churn(is_hit=bool(found))
@@ -92,15 +97,13 @@ class Fetch(Generic[T]):
         with tracing.suspended():
             lookup = self._lookup()
             found = lookup.peek()
-            detail = None if found else lookup.damage or self._difference()
+            detail = "" if found else str(self._why_not_found(lookup))
         for message in lookup.warnings:
             warn(message)
         if found:
             place = "the server" if found.source == "server" else lookup.disk.location
             return Explanation("hit", f"{place} has the entry {describe_name(found.name)}")
-        return Explanation(
-            "miss", detail or f"{lookup.disk.location} has no entries for this function"
-        )
+        return Explanation("miss", detail)
 
     def _parts(self) -> list[Part]:
         function, arguments = self._cache.function, self._step.arguments
@@ -161,8 +164,7 @@ class Fetch(Generic[T]):
                 first.observe(read)
         recording = Recording(first, self._options, step.arguments, self._outer)
         run = RecordedRun(cache.metrics, recording)
-        with _inside(self._name):
-            result, payload = step.make(run)
+        result, payload = step.make(run)
         if isinstance(payload, Bypass):
             return result, payload
         with cache.timing("key_seconds"):
@@ -180,7 +182,7 @@ class Fetch(Generic[T]):
             caller(),
             time.time(),
             run.seconds,
-            self._key.digests | self._key.without_locations(self._parts()),
+            self._digests,
             reads.dumps(),
         )
         try:
@@ -213,23 +215,17 @@ class Fetch(Generic[T]):
             name, origin = self._cache.metrics.name, found.record.origin
             raise mismatch(name, arguments, origin, str(difference)) from None
 
-    def _difference(self) -> str | None:
-        """Name what differs from the nearest entry. None if there is no entry."""
-        if self._failures:
-            fewest = min(self._failures, key=len)
-            labels = list(dict.fromkeys(map(describe, fewest)))
-        else:
-            digests = self._key.digests | self._key.without_locations(self._parts())
-            if (differing := nearest(digests, self._cache.stored.recent_keys())) is None:
-                return None
-            labels = differences(digests, differing)
-        if not labels:
-            return "the nearest entry has the same parts, but its key was made by another recipe"
-        if len(labels) > _MOST_NAMED:
-            labels[_MOST_NAMED:] = [f"{len(labels) - _MOST_NAMED} more"]
-        return f"the nearest entry differs in {', '.join(labels)}"
+    def _why_not_found(self, lookup: Lookup) -> Miss:
+        self._digests = self._key.digests | self._key.without_locations(self._parts())
+        kinds = {"disk_errors": "folder", "server_errors": "server"}
+        unusable = [kind for count, kind in kinds.items() if lookup.counts[count]]
+        return Miss(
+            self._settings, self._name, self._digests, self._failures, lookup.damage, unusable
+        )
 
-    def _count(self, lookup: Lookup, found: Found | None, bypass: Bypass | None) -> None:
+    def _count(
+        self, lookup: Lookup, found: Found | None, miss: Miss | None, bypass: Bypass | None
+    ) -> None:
         """Count a call that has released its leases, and only then run listeners and warn."""
         metrics, stored, counts = self._cache.metrics, self._cache.stored, lookup.counts
         name = found.name if found else lookup.free_name
@@ -241,6 +237,8 @@ class Fetch(Generic[T]):
         stored.note_use(lookup.disk, name, is_hit=bool(found))
         if not bypass:
             metrics.count_calls(hits=bool(found), misses=not found)
+            if miss:
+                metrics.note_cause(Cause("miss", miss, users_line()))
             if listeners:
                 event = CallEvent(
                     metrics.name,
@@ -249,6 +247,7 @@ class Fetch(Generic[T]):
                     source=found.source if found else None,
                     waited=bool(counts["waits"]),
                     storage_errors=counts["disk_errors"] + counts["server_errors"],
+                    explanation=str(miss) if miss else None,
                 )
                 publish_call(event)
         stored.publish_evictions(lookup.disk)
@@ -256,6 +255,7 @@ class Fetch(Generic[T]):
             warn(message)
         if bypass:
             self._cache.count_bypass(bypass)
+            tell(self._settings.on_miss, f"{metrics.name} stored nothing", bypass.detail)
 
     def _warn_of_churn(self, is_hit: bool) -> None:
         values = {

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._core.metrics import Total, has_forked
+from .._core.metrics import Cause, Total, has_forked
 from .._core.records import BypassReason, EvictionCause
 from .._core.switches import is_checking
 from .text import duration, plural
@@ -14,6 +14,7 @@ _ENOUGH_MISSES = 20
 _ENOUGH_SECONDS = 0.001
 _ENOUGH_RUNS = 3
 _DOUBTFUL_SECONDS = 0.05
+_MOST_MISSES_SHOWN = 3
 
 _REMEDIES: dict[str, str] = {
     BypassReason.DISABLED: "IRCACHE_DISABLE and ircache.disabled() do that.",
@@ -65,21 +66,42 @@ def savings(total: Total) -> Savings:
 def advise(total: Total) -> list[str]:
     """Sentences about one cache, each to follow its name and a colon."""
     if total.stats.storage:
-        return [*_on_storage(total), *_on_bypasses(total, _PERSISTENT_REMEDIES)]
-    causes = [*_on_bypasses(total, _REMEDIES), *_on_edits(total), *_on_misses(total)]
+        return [*_on_storage(total), *_on_causes(total)]
+    causes = [*_on_bypasses(total), *_on_edits(total), *_on_misses(total)]
     if total.unchecked:
         hits = plural(total.unchecked, "hit", "hits")
         causes.append(f"check mode passed over {hits}, since the body moves or frees IR.")
     return [*causes, *_on_overhead(total)]
 
 
-def _on_bypasses(total: Total, remedies: dict[str, str]) -> Iterator[str]:
+def _on_bypasses(total: Total) -> Iterator[str]:
     stats = total.stats
-    for reason, remedy in remedies.items():
+    for reason, remedy in _REMEDIES.items():
         if count := stats.bypasses[reason]:
             yield (
                 f"{count:,} of {stats.calls:,} calls skipped the cache; "
                 f"in the last, {total.details[reason].removesuffix('.')}. {remedy}"
+            ).rstrip()
+
+
+def causes_of(total: Total) -> list[Cause]:
+    """The different causes of a persistent cache's latest misses and bypasses, as text."""
+    return [*{cause._replace(detail=str(cause.detail)): None for cause in total.causes}]
+
+
+def _on_causes(total: Total) -> Iterator[str]:
+    stats, causes = total.stats, causes_of(total)
+    for kind, count in {"miss": stats.misses, **stats.bypasses}.items():
+        alike = [cause for cause in causes if cause.kind == kind]
+        shown = alike[-_MOST_MISSES_SHOWN:] if kind == "miss" else alike
+        if count:
+            verb = "missed" if kind == "miss" else "skipped the cache"
+            yield " ".join(
+                [
+                    f"{count:,} of {stats.calls:,} calls {verb}.",
+                    *(f"At {place}, {str(text).removesuffix('.')}." for _, text, place in shown),
+                    _PERSISTENT_REMEDIES.get(kind, ""),
+                ]
             ).rstrip()
 
 

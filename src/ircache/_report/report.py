@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .._core import public
 from .._core.metrics import Total, totals, wrapper_seconds
 from .._core.records import EvictionCause
-from .advice import STOCK_CUTE, advise, caveats, savings
+from .advice import STOCK_CUTE, advise, causes_of, caveats, savings
 from .text import duration, fit_names, paragraph, printable, table
 
 JSON_VERSION = 1
@@ -186,4 +186,5 @@ def _to_dict(total: Total) -> dict[str, Any]:
         "saved_seconds": savings(total).net,
         "storage": stats.storage and dataclasses.asdict(stats.storage),
         "advice": advise(total),
+        "causes": [cause._asdict() for cause in causes_of(total)],
     }

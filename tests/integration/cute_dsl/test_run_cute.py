@@ -36,3 +36,12 @@ def test_without_the_integration_the_report_says_so(run):
 def test_with_it_the_helpers_are_reported(run):
     text, data = run("--cute")
     assert data["total"]["hits"] > 0 and "without ircache's integration" not in text
+
+
+def test_a_forbidden_compile_is_no_internal_error_of_cutes(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    command = ["-m", "ircache", "run", "--cute", "--persistent", "program.py"]
+    done = python(*command, cwd=tmp_path, env={"IRCACHE_ON_MISS": "error"}, check=False)
+    assert done.returncode == 1 and "ICE" not in done.stderr
+    assert "\nircache.CacheMiss: IRCACHE_ON_MISS=error, and cutlass.cute.compile" in done.stderr
+    assert f"At {tmp_path}/program.py:6, " in " ".join(done.stderr.split())

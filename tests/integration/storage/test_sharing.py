@@ -12,6 +12,7 @@ from builder import Process, entry_files, expected, fresh, together, until
 from servers import Valkey
 from support import counts, python
 
+import ircache
 from ircache._persistent.storage.remotes import remote_at
 from ircache._persistent.storage.server import EXPIRY_SECONDS, REST_SECONDS
 
@@ -58,6 +59,17 @@ def holder_and_waiter(server, folder, holder_source=HOLD):
         with Process(WAIT, IRCACHE_DIR=folder()) as waiter:
             until(lambda: calls(server, "ttl"))
             yield holder, waiter
+
+
+def test_a_miss_is_explained_by_the_servers_entries(server, machine, monkeypatch):
+    machine()(1)
+    monkeypatch.setenv("IRCACHE_ON_MISS", "error")
+    with pytest.raises(ircache.CacheMiss, match=r"the nearest entry differs in parameter '\w+'$"):
+        machine()(2)
+    assert len(server.client.keys()) == 1  # No lease is left.
+    server.stop()
+    with pytest.warns(RuntimeWarning), pytest.raises(ircache.CacheMiss, match="could not be used"):
+        machine()(1)
 
 
 def test_the_order_is_disk_then_server_then_body(server, machine, events):

@@ -89,6 +89,9 @@ class Disk(Store):
                 found.append(_stored(name, file.stat()))
         return sorted(found)
 
+    def names(self, group: str) -> list[str]:
+        return [entry.name for entry in reversed(self.entries(group))]
+
     def record(self, name: str) -> Record | None:
         """What an entry says of itself, without verifying it. None if it cannot be read."""
         try:

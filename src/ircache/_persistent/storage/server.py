@@ -9,7 +9,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -29,6 +29,9 @@ _SMALLEST_LIMIT = 2**20 - 1024  # No server can be set to refuse a value of this
 _SHORTEST_POLL = 0.02
 _LONGEST_POLL = 0.5
 _TICK = 0.1
+# These bound the search for a function's entries on a server that holds much else.
+_MOST_SCANS = 100
+_KEYS_PER_SCAN = 1000
 _TOO_LARGE = b"too large to share"
 _TOO_LARGE_SECONDS = 3600
 
@@ -69,6 +72,14 @@ class Server(Store):
         if data == _TOO_LARGE:
             raise TooLarge("the server takes no value so large")
         return data
+
+    def names(self, group: str) -> Iterator[str]:
+        cursor, pattern = 0, _key(f"{group}/{'?' * 64}")
+        for _ in range(_MOST_SCANS):
+            cursor, keys = self.ask(functools.partial(_scan, cursor, pattern))
+            yield from (os.fsdecode(key).removeprefix(_key("")) for key in keys)
+            if not cursor:
+                return
 
     def touch(self, name: str) -> None:
         self.ask(lambda client: client.expire(_key(name), EXPIRY_SECONDS))
@@ -178,6 +189,14 @@ class _Lease(Lease):
 
 def _key(name: str) -> str:
     return f"ircache:{name}"
+
+
+def _scan(cursor: int, pattern: str, client: Any) -> Any:
+    from redis.exceptions import ResponseError
+
+    with contextlib.suppress(ResponseError):  # A server that forbids SCAN has not failed.
+        return client.scan(cursor, pattern, _KEYS_PER_SCAN)
+    return 0, []
 
 
 def _lease_key(name: str) -> str:

@@ -3,16 +3,20 @@
 import functools
 import os
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
 
 from ..._core.variables import (
     as_switch,
     env_flag,
+    parse_choice,
     parse_folder,
     parse_size,
     parse_timeout,
     variable,
 )
 from .remotes import check_remote
+
+OnMiss: TypeAlias = Literal["compile", "explain", "error"]
 
 DEFAULT_MAX_SIZE = 5 * 10**9
 DEFAULT_MAX_WAIT = 600.0
@@ -26,6 +30,7 @@ class Settings:
     max_size: int
     max_wait: float  # In seconds.
     read_only: bool
+    on_miss: OnMiss
     remote: str | None = field(repr=False)
     secret: bytes | None = field(repr=False)
 
@@ -42,6 +47,7 @@ def read_settings(directory: str | None = None, remote: str | None = None) -> Se
         variable("IRCACHE_MAX_SIZE", _max_size, DEFAULT_MAX_SIZE),
         variable("IRCACHE_MAX_WAIT", parse_timeout, DEFAULT_MAX_WAIT),
         env_flag("IRCACHE_READ_ONLY"),
+        variable("IRCACHE_ON_MISS", functools.partial(parse_choice, get_args(OnMiss)), "compile"),
         parse_remote(remote, "remote=")
         if remote
         else variable("IRCACHE_REMOTE", parse_remote, None),

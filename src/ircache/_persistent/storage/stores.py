@@ -1,6 +1,7 @@
 """What a place that keeps entries must do."""
 
 import abc
+from collections.abc import Iterable
 
 from ..._core.records import Source
 
@@ -34,6 +35,10 @@ class Store(abc.ABC):
     def ping(self) -> None:
         """Raise `OSError` unless the store answers."""
         self.get("ping")
+
+    def names(self, group: str) -> Iterable[str]:
+        """Some of the entries in a group. They only explain a miss, so a store may give none."""
+        return ()
 
     def touch(self, name: str) -> None:  # noqa: B027
         """Note that the entry has been used, so that it is kept for longer."""

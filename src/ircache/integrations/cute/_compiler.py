@@ -13,14 +13,14 @@ from typing import Any
 from ..._core.arguments import Args, Kwargs, Parameters
 from ..._core.function import decorate
 from ..._core.imports import after_import
-from ..._core.records import Bypass, BypassReason
+from ..._core.records import Bypass, BypassReason, CacheMiss
 from ..._ir.fingerprint import exact_digest
 from ..._persistent.cache import PersistentCache, Run, Step
 from ..._persistent.key.parts import Part, Unkeyable
 from ..._persistent.options import PersistentOptions
 from ..._persistent.results import Surroundings, decode, encode
 from . import _inputs
-from ._layout import COMPILER, HOOK, IR, NATIVE, is_known_compiler
+from ._layout import COMPILER, DSL, HOOK, IR, NATIVE, is_known_compiler
 
 _WANTS_OUTPUT = Bypass(BypassReason.DISABLED, "dumps, remarks or diagnostics need a real compile")
 
@@ -96,6 +96,9 @@ def _patch(lower: Callable[..., Any], cutlass: ModuleType) -> None:
     compiler: Any = getattr(sys.modules.get(COMPILER), "Compiler", None)
     if is_known_compiler(compiler) and {IR, NATIVE} <= sys.modules.keys():
         compiler.compile = _wrap(compiler.compile, lower)
+        dsl: Any = getattr(sys.modules.get(DSL), "BaseDSL", None)
+        if hasattr(dsl, "compile_and_jit"):
+            dsl.compile_and_jit = _passing_misses(dsl.compile_and_jit)
     else:
         warnings.warn(
             f"ircache cannot store the kernels of CuTe DSL {getattr(cutlass, '__version__', '')}: "
@@ -127,6 +130,21 @@ def _wrap(stock: Callable[..., Any], lower: Callable[..., Any]) -> Any:
         return module
 
     return compile
+
+
+def _passing_misses(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """CuTe DSL reports every exception from its compiler as an internal error."""
+
+    @functools.wraps(stock)
+    def unwrapping(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return stock(*args, **kwargs)
+        except Exception as error:
+            if isinstance(error.__context__, CacheMiss):
+                raise error.__context__ from None
+            raise
+
+    return unwrapping
 
 
 def _replace_contents(ir: Any, module: Any, source: Any) -> None:
