@@ -1,8 +1,8 @@
 """The switches that turn caching off and check mode on, for a process or for a `with` block."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 from . import public
 from .lock import advance
@@ -11,38 +11,49 @@ from .variables import env_flag
 
 DISABLED = Bypass(BypassReason.DISABLED, "caching is turned off")
 
+# This names the switch of each open `with` block. An asyncio task and `to_thread` get a copy of it.
+_blocks: ContextVar[tuple[str, ...]] = ContextVar("ircache.blocks", default=())
+# The accelerator finds it here from the first block on, so that other programs' hits need not ask.
+used_blocks: list[ContextVar[tuple[str, ...]]] = []
 
-class _Switches(threading.local):
-    """Each thread starts with the process's settings, and counts its own blocks on top."""
-
-    disabled = int(env_flag("IRCACHE_DISABLE"))
-    checks = int(env_flag("IRCACHE_CHECK"))
-
-
-_switches = _Switches()
+_is_on = {name: env_flag(name) for name in ("IRCACHE_DISABLE", "IRCACHE_CHECK")}
 
 
 def is_disabled() -> bool:
-    """Whether caching is turned off for this thread."""
-    return _switches.disabled > 0
+    """Whether caching is turned off for this call."""
+    return _is_on["IRCACHE_DISABLE"] or "IRCACHE_DISABLE" in _blocks.get()
 
 
 def is_checking() -> bool:
-    """Whether this thread's hits are to be checked."""
-    return _switches.checks > 0
+    """Whether a hit of this call is to be checked."""
+    return _is_on["IRCACHE_CHECK"] or "IRCACHE_CHECK" in _blocks.get()
 
 
 def check_all_threads() -> None:
-    """Turn check mode on, as `IRCACHE_CHECK=1` does. Call it before any `checking()` block."""
-    _Switches.checks = 1
+    """Turn check mode on, as `IRCACHE_CHECK=1` does."""
+    _is_on["IRCACHE_CHECK"] = True
     advance()
+
+
+def _block(switch: str) -> Iterator[None]:
+    used_blocks[:] = [_blocks]
+    _blocks.set((*_blocks.get(), switch))
+    try:
+        yield
+    finally:
+        # A token would not do, since a generator's block may end out of turn or in another task.
+        others = list(_blocks.get())
+        if switch in others:
+            others.remove(switch)
+        _blocks.set(tuple(others))
 
 
 @public
 @contextlib.contextmanager
 def disabled() -> Iterator[None]:
-    """Make this thread's calls skip every cache inside a `with` block. Entries stay as they are.
+    """Make the calls skip every cache inside a `with` block. Entries stay as they are.
 
+    It also covers the asyncio tasks and `to_thread` calls that start in the block.
     `IRCACHE_DISABLE=1` does the same for a whole process.
 
     Example:
@@ -53,21 +64,16 @@ def disabled() -> Iterator[None]:
         >>> cached.cache_stats().bypasses
         {'disabled': 1}
     """
-    _switches.disabled += 1
-    try:
-        advance()
-        yield
-    finally:
-        _switches.disabled -= 1
+    yield from _block("IRCACHE_DISABLE")
 
 
 @public
 @contextlib.contextmanager
 def checking() -> Iterator[None]:
-    """Run the body on each of this thread's hits too, and compare the two results.
+    """Run the body on each hit inside a `with` block too, and compare the two results.
 
-    A match returns the cached result, and leaves no extra IR behind. `IRCACHE_CHECK=1` and
-    `ircache run --check` do the same for a whole process.
+    A match returns the cached result, and leaves no extra IR behind. It reaches as far as
+    `disabled()`. `IRCACHE_CHECK=1` and `ircache run --check` do the same for a whole process.
 
     Raises:
         CacheMismatch: From a call inside the `with` block whose results differ.
@@ -83,10 +89,4 @@ def checking() -> Iterator[None]:
         Traceback (most recent call last):
         ircache.CacheMismatch: ...the result is now 64, and was 32...
     """
-    _switches.checks += 1
-    try:
-        advance()
-        yield
-    finally:
-        _switches.checks -= 1
-        advance()
+    yield from _block("IRCACHE_CHECK")

@@ -9,6 +9,7 @@ from .._core import metrics
 from .._core.events import listeners
 from .._core.function import CachedFunction, CallWithSignature, PythonFunction
 from .._core.lock import IS_FREE_THREADED, epoch
+from .._core.switches import used_blocks
 from .._core.variables import env_flag
 from . import table
 from .hooks.building import is_constructor, note_place
@@ -128,6 +129,7 @@ def connect_accelerator() -> Wrappers:
         state_tag=STATE,
         thread_local_class=threading.local,
         plan_for=_plan_for,
+        used_blocks=used_blocks,
     )
     rule_table.on_forget.append(_speedups.forget_class)
     return Wrappers(

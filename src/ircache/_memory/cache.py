@@ -20,7 +20,7 @@ from .._core.records import (
     Explanation,
     ScopeKind,
 )
-from .._core.switches import is_checking
+from .._core.switches import is_checking, is_disabled
 from .._ir.binding import Handle, binding_of
 from .._ir.scratch import is_private
 from . import accelerator
@@ -168,7 +168,8 @@ class Cache(BaseCache):
     def find_scope(self, ip: Handle | None, context: Handle | None) -> CallScope | Bypass:
         when, thread, last = self._last_scope
         now = epoch[0]
-        if last and when is now and thread == get_ident() and ip is None and context is None:
+        is_known = when is now and thread == get_ident() and ip is None and context is None
+        if last and is_known and not is_disabled():
             return last
         found = locate(self.options.scope, self.binding, ip, context)
         if isinstance(found, Bypass):

@@ -394,9 +394,21 @@ static int begin(Callable *self, Call call, PyObject **result, Miss *miss, Asked
     return miss->begun || *result ? YES : ERROR;
 }
 
+/* Whether the call is inside `disabled()` or `checking()`. Tasks differ in this on one thread. */
+static inline int is_switched(void) {
+    if (!PyList_GET_SIZE(shared.used_blocks)) return NO;
+    PyObject *blocks;
+    if (PyContextVar_Get(PyList_GET_ITEM(shared.used_blocks, 0), NULL, &blocks) < 0) return ERROR;
+    int status = PyTuple_GET_SIZE(blocks) ? YES : NO;
+    Py_DECREF(blocks);
+    return status;
+}
+
 /* Whether the call's scope is known, so that it can be looked up here. */
 static inline int has_scope(Callable *self, Call call) {
     if (!self->can_look_up || PyList_GET_SIZE(shared.listeners)) return NO;
+    int status = is_switched();
+    if (status != NO) return status == YES ? NO : ERROR;
     if (call.ip_index >= 0) { /* A running body must be told that its result is there. */
         ThreadLists thread;
         if (get_thread_lists(&thread) == ERROR) return ERROR;
@@ -404,7 +416,7 @@ static inline int has_scope(Callable *self, Call call) {
     }
     if (known_scope(self, call)) return YES;
     /* Finding the current scope would open it, which a call that names its own must not do. */
-    int status = may_choose_scope(call);
+    status = may_choose_scope(call);
     if (status != NO) return status == YES ? NO : ERROR;
     status = find_scope(self, &self->scopes[call.ip_index >= 0], ip_of(call));
     return status == YES ? known_scope(self, call) != NULL : status;

@@ -8,14 +8,14 @@ static PyObject *take_shared(PyObject *module, PyObject *args, PyObject *kwargs)
     static char *keywords[] = {"epoch", "local", "listeners", "insertion_points", "left",
                                "note_place", "note_op", "unset", "weak_class", "ambient_name",
                                "keyword_tag", "state_tag", "plan_for", "thread_local_class",
-                               NULL};
+                               "used_blocks", NULL};
     Shared given;
     if (!PyArg_ParseTupleAndKeywords(
-            args, kwargs, "$O!OO!O!OOOOOOOOOO!", keywords, &PyList_Type, &given.epoch, &given.local,
-            &PyList_Type, &given.listeners, &PyDict_Type, &given.insertion_points, &given.left,
-            &given.note_place, &given.note_op, &given.unset, &given.weak_class,
+            args, kwargs, "$O!OO!O!OOOOOOOOOO!O!", keywords, &PyList_Type, &given.epoch,
+            &given.local, &PyList_Type, &given.listeners, &PyDict_Type, &given.insertion_points,
+            &given.left, &given.note_place, &given.note_op, &given.unset, &given.weak_class,
             &given.ambient_name, &given.keyword_tag, &given.state_tag, &given.plan_for,
-            &PyType_Type, &given.thread_local_class)) {
+            &PyType_Type, &given.thread_local_class, &PyList_Type, &given.used_blocks)) {
         return NULL;
     }
     /* Wrappers may be called until the very end of the process, so these are never released. */

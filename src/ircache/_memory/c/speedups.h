@@ -39,6 +39,7 @@ typedef struct {
     PyObject *local, *listeners, *insertion_points, *left, *note_place, *note_op;
     PyObject *unset, *weak_class, *ambient_name, *keyword_tag, *state_tag, *plan_for;
     PyObject *thread_local_class; /* Only Python can read its instances' attributes. */
+    PyObject *used_blocks;        /* A list of one context variable, or none. See `switches.py`. */
 } Shared;
 extern Shared shared;
 
