@@ -40,9 +40,9 @@ def install(site, name, files, requires=(), extra=()):
     files |= {f"{info}/WHEEL": "Tag: py3-none-any", f"../bin/{name}": f"#!{site}/python"}
     for path, text in files.items():
         (site / path).parent.mkdir(parents=True, exist_ok=True)
-        (site / path).write_text(text)
-        digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        rows.append(f"{path},sha256={digest.rstrip('=')},{len(text)}\n")
+        (site / path).write_bytes(data := os.fsencode(text))
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode()
+        rows.append(f"{path},sha256={digest.rstrip('=')},{len(data)}\n")
     (site / info / "RECORD").write_text("".join(rows))
     time.sleep(0.02)  # A file system's clock is coarse.
     return site
@@ -214,3 +214,50 @@ def test_a_table_that_is_filled_before_it_is_named_costs_one_more_miss(site):
     )
     install(site, "backend", {"backend.py": source})
     assert [build(site) for _ in range(3)] == ["1 miss", "1 miss", "1 hit"]
+
+
+@pytest.fixture(params=["sha1", "none"], ids="build id {}".format)
+def compiler(request, site, tmp_path):
+    """The large library of an installed wheel."""
+    source = """
+        char table[1 << 21] = {[1 << 20] = 'L', 'V', 'L', '1'};
+        int level() { return table[(1 << 20) + 3] - '0'; }
+    """
+    command = ["cc", "-shared", "-fPIC", f"-Wl,--build-id={request.param}", "-xc", "-", "-o", "lib"]
+    subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
+    load = "import ctypes\nlib = ctypes.CDLL(__path__[0] + '/lib.so')\n"
+    files = {"backend/lib.so": (tmp_path / "lib").read_bytes()}
+    install(
+        site, "backend", files | {"backend/__init__.py": f"{load}def level(): return lib.level()"}
+    )
+    return site / "backend/lib.so"
+
+
+COUNT_HASHED = {
+    "before": "import hashlib; hashed, real = [], hashlib.file_digest\n"
+    "hashlib.file_digest = lambda file, name: hashed.append(file) or real(file, name)",
+    "after": "print(len(hashed))",
+}
+
+
+def test_an_image_with_fresh_times_hits_without_hashing(compiler, site, tmp_path, monkeypatch):
+    assert build(site) == "1 miss"
+    image = shutil.copytree(site, tmp_path / "image/site-packages")
+    for age, name in enumerate(
+        ["backend/__init__.py", "backend/lib.so", "backend-1.0.dist-info/RECORD"]
+    ):
+        os.utime(image / name, (time.time() - age,) * 2)
+    monkeypatch.setenv("IRCACHE_READ_ONLY", "1")
+    assert build(image, **COUNT_HASHED) == "1 hit\n0"
+    monkeypatch.setenv("IRCACHE_READ_ONLY", "0")
+    assert [build(image, **COUNT_HASHED) for _ in range(2)] == ["1 hit\n1", "1 hit\n0"]
+
+
+@pytest.mark.parametrize("read_only", "01")
+def test_a_large_binary_that_is_touched_or_patched(compiler, read_only, site, monkeypatch):
+    assert build(site) == "1 miss"
+    monkeypatch.setenv("IRCACHE_READ_ONLY", read_only)
+    compiler.touch()
+    assert build(site) == "1 hit"
+    compiler.write_bytes(compiler.read_bytes().replace(b"LVL1", b"LVL2"))
+    assert build(site) == "2 miss"

@@ -2,7 +2,9 @@
 
 import functools
 import os
+import re
 import sys
+from collections.abc import Iterable
 
 # x86, Arm, RISC-V, POWER and IBM Z each have their own names. Clock speeds are left out.
 _CPU_FIELDS = (
@@ -10,6 +12,25 @@ _CPU_FIELDS = (
     *("CPU implementer", "CPU part", "Features"),
     *("isa", "cpu", "features"),
 )
+
+# These flags differ between machines with one CPU, and no compiler asks for them. A flag that is
+# not listed counts.
+_CANNOT_CHANGE_CODE = re.compile(
+    # These are mitigations, which come and go with the kernel and the microcode.
+    r"pti|kaiser|retpoline\w*|(amd_)?(ibrs|ibpb|stibp|ssbd|psfd)\w*|\w*_ssbd|spec_ctrl|intel_stibp"
+    r"|md_clear|flush_l1d|arch_capabilities|rsb_ctxsw|srbds_ctrl|split_lock_detect|bus_lock_detect"
+    # These are for virtual machines.
+    r"|hypervisor|vmx|smx|svm|svm_lock|ept|ept_ad|vpid|vnmi|tpr_shadow|flexpriority|vmmcall|npt"
+    r"|lbrv|nrip_save|tsc_scale|vmcb_clean|flushbyasid|decodeassists|pausefilter|pfthreshold"
+    r"|avic|x2avic|v_vmsave_vmload|vgif|v_spec_ctrl|skinit|sev|sev_es|sev_snp|tdx_guest"
+    # These are clocks, power management and performance counters.
+    r"|\w+_tsc|nonstop_tsc_s3|tsc_\w+|art|arat|aperfmperf|acpi|est|tm|tm2|dts|dtes64|dtherm|ds_cpl"
+    r"|ida|pln|pts|epb|hwp\w*|hfi|hw_pstate|cpb|cppc|rapl|wdt|evtstrm|arch_perfmon|arch_lbr|pebs"
+    r"|bts|pdcm|intel_pt|perfctr_\w+|perfmon_v2|ibs|irperf|cqm\w*|cat_l[23]|cdp_l[23]|mba|rdt_a"
+    # These are the kernel's own concerns.
+    r"|ht|x2apic|extapic|xtpr|pbe|ss|vme|pcid|invpcid_single|pdpe1gb|la57|smep|smap|umip|dca|sdbg"
+    r"|cpuid|cpuid_fault|xtopology|topoext|extd_apicid|amd_dcm|cmp_legacy|osvw|(intel|amd)_ppin"
+).fullmatch
 
 
 def python() -> tuple[object, ...]:
@@ -29,12 +50,18 @@ def cpu() -> tuple[str, ...]:
     if not os.path.exists("/proc/cpuinfo"):
         # Where the features cannot be read, no other machine is taken to have the same.
         return (os.uname().nodename,)
-    found = []
     with open("/proc/cpuinfo") as file:
-        for line in file:
-            if not line.strip():  # The first processor's block ends here.
-                break
-            field, _, value = line.partition(":")
-            if field.strip() in _CPU_FIELDS:
-                found.append(f"{field.strip()}: {' '.join(sorted(value.split()))}")
+        return describe_cpu(file)
+
+
+def describe_cpu(lines: Iterable[str]) -> tuple[str, ...]:
+    """What decides the code in these lines of `/proc/cpuinfo`."""
+    found = []
+    for line in lines:
+        if not line.strip():  # The first processor's block ends here.
+            break
+        field, _, value = line.partition(":")
+        if field.strip() in _CPU_FIELDS:
+            words = sorted(word for word in value.split() if not _CANNOT_CHANGE_CODE(word))
+            found.append(f"{field.strip()}: {' '.join(words)}")
     return tuple(found)

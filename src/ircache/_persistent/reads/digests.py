@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import re
 import time
+from collections.abc import Callable
 
 from ..._core.names import as_bytes
 from ..storage.memo import DiskMemo
@@ -13,9 +13,6 @@ LARGE = 1 << 20
 # A file that changed this lately may change again and keep its time stamp.
 _CLOCK_TICK_NS = 20_000_000
 _SECOND_NS = 1_000_000_000
-# A linker puts the build id near the start of a binary, and `patchelf` may move it to the end.
-_NOTES_SIZE = 1 << 14
-_BUILD_ID = re.compile(rb"\x04\0\0\0[\x08-\x20]\0\0\0\x03\0\0\0GNU\0")
 
 # This has the digest of each large file that this process has read, with the file's stamp.
 _known: dict[str, tuple[tuple[int, ...], str]] = {}
@@ -31,8 +28,11 @@ def stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
 
-def file_digest(path: str, memo: DiskMemo) -> str:
-    """The digest of a regular file's content."""
+def file_digest(path: str, memo: DiskMemo, assume: Callable[[], str | None] | None = None) -> str:
+    """The digest of a regular file's content.
+
+    If the memo cannot keep a large file's, each process would read it. `assume` may then give it.
+    """
     started = time.time_ns()
     with open(path, "rb") as file:
         status = os.fstat(file.fileno())
@@ -43,6 +43,8 @@ def file_digest(path: str, memo: DiskMemo) -> str:
             return known[1]
         name = hashlib.sha256(ascii((path, state)).encode()).hexdigest()
         saved = memo.load(name)
+        if not saved and assume and not memo.can_save() and (assumed := assume()):
+            return assumed
         digest = saved.decode() if saved else hashlib.file_digest(file, "sha256").hexdigest()[:32]
     tick = _CLOCK_TICK_NS if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
     if started - status.st_ctime_ns > tick:
@@ -50,19 +52,3 @@ def file_digest(path: str, memo: DiskMemo) -> str:
         if not saved:
             memo.save(name, digest.encode())
     return digest
-
-
-def binary_digest(path: str, memo: DiskMemo, installed_ns: int) -> str:
-    """As `file_digest`, but a large binary of a wheel counts by its size and its build id.
-
-    That is so only if it is no newer than `installed_ns`, and so can be as the wheel had it.
-    """
-    status = os.stat(path)
-    if status.st_size >= LARGE and status.st_mtime_ns <= installed_ns:
-        with open(path, "rb") as file:
-            start = file.read(_NOTES_SIZE)
-            file.seek(-_NOTES_SIZE, os.SEEK_END)
-            ends = start + file.read()
-        if start.startswith(b"\x7fELF") and _BUILD_ID.search(ends):
-            return short_digest(b"%d:%b" % (status.st_size, ends))
-    return file_digest(path, memo)

@@ -7,7 +7,6 @@ import inspect
 import os
 import stat
 import sys
-import time
 from collections.abc import Callable, Iterable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
@@ -24,7 +23,8 @@ from ..key.syntax import file_syntax
 from ..key.values import LRU_CACHE, Encoder, is_atom
 from ..storage.memo import DiskMemo
 from .ambient import NATIVE_SETTINGS, remembered
-from .digests import binary_digest, file_digest, short_digest
+from .binaries import binary_digest
+from .digests import file_digest, short_digest
 from .manifest import Manifest, Read
 from .packages import is_script, loaded_libraries, package_digest, package_with
 from .places import Place, Places, package_root
@@ -272,7 +272,8 @@ class Observer:
         if not (path := shutil.which(name)):
             return ABSENT
         # A script's package counts in its place, since the script has the path of its Python.
-        return "script" if is_script(path) and package_with(path) else self.content_at(path)
+        is_installed = is_script(path) and package_with(path)
+        return "script" if is_installed else binary_digest(path, self.memo)
 
     def read_plugins(self) -> str:
         """The entry points of all installed distributions."""
@@ -314,7 +315,7 @@ class Observer:
             path = next((each for each in self.libraries if os.path.basename(each) == name), path)
         if self.libraries.get(path):
             return UNREADABLE
-        return binary_digest(path, self.memo, time.time_ns() if "-packages/" in path else 0)
+        return binary_digest(path, self.memo)
 
 
 def _is_unbound(value: object, module: str, chain: Chain) -> bool:

@@ -13,7 +13,8 @@ from ..._core.contents import attributes_of
 from ..key.bytecode import nested
 from ..key.origins import Origin, distributions_with, find_module, origin_at, records_in
 from ..storage.memo import DiskMemo
-from .digests import binary_digest, short_digest, stamp
+from .binaries import binary_digest
+from .digests import short_digest, stamp
 from .places import is_below
 
 # These rows of a RECORD are of files that an installer writes, with paths or times in them.
@@ -42,12 +43,10 @@ def package_digest(
     Files are examined once in a process, and again if a distribution is reinstalled.
     """
     records = [records_in(root)[name] for name in distributions] if distributions else []
-    statuses = list(map(os.stat, records))
-    key, state = (root, *records, files), list(map(stamp, statuses))
+    key, state = (root, *records, files), [stamp(os.stat(path)) for path in records]
     if (known := _known.get(key)) is None or known[0] != state:
-        installed = max((status.st_mtime_ns for status in statuses), default=0)
         digests = [short_digest(b"".join(sorted(_rows(path).splitlines()))) for path in records]
-        digests += [binary_digest(os.path.join(root, name), memo, installed) for name in files]
+        digests += [binary_digest(os.path.join(root, name), memo) for name in files]
         known = _known[key] = state, short_digest("".join(digests))
     return known[1]
 

@@ -28,12 +28,18 @@ class DiskMemo:
         return None
 
     def save(self, name: str, data: bytes) -> None:
+        if self.can_save():
+            with contextlib.suppress(OSError), open_or_create(self._path(name)) as file:
+                file.write(pack(name, _NO_RECORD, [data], self._settings.secret))
+                file.truncate()
+
+    def can_save(self) -> bool:
+        """Whether the folder can be written. It is made if it is missing."""
         if not self._settings.read_only:
             with contextlib.suppress(OSError):
                 self._disk.make_folders()
-                with open_or_create(self._path(name)) as file:
-                    file.write(pack(name, _NO_RECORD, [data], self._settings.secret))
-                    file.truncate()
+                return os.access(self._disk.own_folder, os.W_OK)
+        return False
 
     def clear(self) -> None:
         """Forget everything. Unlike the other methods, this may raise `OSError`."""
