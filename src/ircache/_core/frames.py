@@ -54,3 +54,12 @@ def warn(message: str) -> None:
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "ircache":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def warn_only(message: str) -> None:
+    """As `warn`, but show the warning where a filter such as `-W error` would raise it."""
+    try:
+        warn(message)
+    except RuntimeWarning as warning:
+        file, _, line = caller().rpartition(":")
+        warnings.showwarning(warning, RuntimeWarning, file, int(line) if file else 0)

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from .._core.arguments import Args, Kwargs
-from .._core.frames import users_line, warn
+from .._core.frames import users_line, warn, warn_only
 from .._core.function import BaseCache, PythonFunction
 from .._core.metrics import Cause, Metrics
 from .._core.records import Bypass, BypassReason, CacheMiss, EntryInfo, Explanation
@@ -167,7 +167,7 @@ class PersistentCache(BaseCache):
         try:
             self.stored.clear()
         except OSError as error:
-            warn(f"ircache cannot clear {self.options.settings().directory}: {error}")
+            warn_only(f"ircache cannot clear {self.options.settings().directory}: {error}")
 
     def count_bypass(self, bypass: Bypass) -> None:
         self.metrics.note_cause(Cause(bypass.reason, bypass.detail, users_line()))

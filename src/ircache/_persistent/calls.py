@@ -15,7 +15,7 @@ from .handles import PrivateCopies, context_for, modules_in
 from .key.parts import Part, result_of
 from .records import Classes, Unstorable
 from .results import Surroundings, decode, encode
-from .storage.entry import Damaged, TooLarge
+from .storage.entry import NO_MEMORY, Damaged, TooLarge
 
 T = TypeVar("T")
 
@@ -80,6 +80,8 @@ class Call:
                 return decode(payload, around), payload
             except TooLarge as error:
                 bypass = Bypass(BypassReason.TOO_LARGE, str(error))
+            except MemoryError:
+                bypass = Bypass(BypassReason.TOO_LARGE, NO_MEMORY)
             except Unstorable as error:
                 bypass = Bypass(BypassReason.UNSTORABLE, str(error))
             except (Damaged, ValueError) as error:

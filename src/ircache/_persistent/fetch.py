@@ -8,7 +8,7 @@ from typing import Generic, TypeVar, cast
 
 from .._core.differences import Difference, compare, mismatch, show
 from .._core.events import listeners, publish_call
-from .._core.frames import caller, users_line, warn
+from .._core.frames import caller, users_line, warn, warn_only
 from .._core.metrics import Cause
 from .._core.records import Bypass, BypassReason, CallEvent, Explanation
 from .._core.switches import is_checking
@@ -99,7 +99,7 @@ class Fetch(Generic[T]):
             found = lookup.peek()
             detail = "" if found else str(self._why_not_found(lookup))
         for message in lookup.warnings:
-            warn(message)
+            warn_only(message)
         if found:
             place = "the server" if found.source == "server" else lookup.disk.location
             return Explanation("hit", f"{place} has the entry {describe_name(found.name)}")
@@ -139,15 +139,12 @@ class Fetch(Generic[T]):
         if not failures:
             return None
         self._failures.append(failures)
-        # An entry that lacks only its output files is made again in its own place.
-        return "".join(
-            f"{read}{digest}" for read, digest in failures.items() if read[0] != "output"
-        )
+        return manifest.difference(failures)
 
     def _load(self, payload: memoryview) -> T:
         try:
             return self._step.load([payload])
-        except Damaged:
+        except (Damaged, MemoryError):
             raise
         except Exception as error:  # Such as a context that lacks one of a module's dialects.
             raise Damaged(f"has a module that cannot be parsed here: {error}") from None
@@ -252,7 +249,7 @@ class Fetch(Generic[T]):
                 publish_call(event)
         stored.publish_evictions(lookup.disk)
         for message in lookup.warnings:
-            warn(message)
+            warn_only(message)
         if bypass:
             self._cache.count_bypass(bypass)
             tell(self._settings.on_miss, f"{metrics.name} stored nothing", bypass.detail)

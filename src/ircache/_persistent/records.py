@@ -68,6 +68,8 @@ def take_apart(value: Any, classes: Classes) -> tuple[Any, ...]:
         if kind is None or classes.find(*classes.name(cls)) is not cls:
             raise Unstorable
         return *classes.name(cls), kind.form(cls), kind.parts(value)
+    except MemoryError:
+        raise
     except Exception as error:
         name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
         cause = f" ({error})" if str(error) else ""
@@ -84,7 +86,7 @@ def put_together(taken: Any, classes: Classes) -> Any:
         cls = classes.find(module, name)
         if (kind := _kind_of(cls)) and kind.form(cls) == form:
             return kind.build(cls, parts)
-    except Damaged:
+    except (Damaged, MemoryError):
         raise
     except Exception as error:
         raise Damaged(f"has a result that cannot be built: {error!r}") from None

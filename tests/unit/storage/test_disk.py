@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import stat
+import time
 import warnings
 
 import pytest
@@ -12,7 +13,7 @@ from builder import entry_files, expected, fresh
 from support import counts
 
 from ircache import persistent_cache_ir
-from ircache._persistent.storage import lookup
+from ircache._persistent.storage import locks, lookup
 from ircache._persistent.storage.memo import DiskMemo
 from ircache._persistent.storage.remotes import SCHEMES
 from ircache._persistent.storage.settings import read_settings
@@ -91,6 +92,14 @@ def test_a_new_folder_is_private(store):
     assert all(mode(path) & 0o077 == 0 for path in [store, *store.rglob("*")])
 
 
+def test_a_storage_failure_is_shown_and_not_raised_when_warnings_are_errors(tmp_path):
+    (tmp_path / "file").touch()
+    with warnings.catch_warnings(record=True, action="error") as seen:
+        assert fresh(directory=tmp_path / "file/store")(1) == expected(1)
+    (warning,) = seen
+    assert "cannot use the folder" in str(warning.message) and warning.filename == __file__
+
+
 def test_a_teams_folder_passes_its_permissions_on_whatever_the_umask(tmp_path):
     tmp_path.chmod(0o2770)
     umask = os.umask(0o077)
@@ -124,6 +133,28 @@ def test_the_least_recently_used_entries_go(monkeypatch, store):
     assert kept(cached, range(6)) == [1, 4, 5]
     assert [event.cause for event in evicted] == ["size", "size"]
     assert cached.cache_stats().evictions == {"size": 2}
+
+
+def test_entries_from_a_fast_clock_take_their_turn(monkeypatch, store):
+    monkeypatch.setenv("IRCACHE_MAX_SIZE", "350kB")
+    cached = fresh()
+    cached(1, SIZE), cached(2, SIZE), cached(3, SIZE)
+    for path in entry_files(store):
+        os.utime(path, (time.time() + 86400,) * 2)
+    cached(4, SIZE), cached(5, SIZE), cached(6, SIZE)
+    assert kept(cached, range(7)) == [4, 5, 6]
+
+
+def test_a_writer_that_is_suspended_in_the_ledger_is_waited_for_once(monkeypatch, store):
+    monkeypatch.setenv("IRCACHE_MAX_SIZE", "250kB")
+    monkeypatch.setattr(locks, "_PATIENCE", 0.05)
+    cached = fresh()
+    cached(1, SIZE)
+    with locks.locked(str(store / ".ircache/size.lock")):
+        cached(2, SIZE)
+        monkeypatch.setattr(locks, "_PATIENCE", 10_000)
+        cached(3, SIZE)
+    assert kept(cached, range(4)) == [2, 3] and not cached.cache_stats().storage.disk_errors
 
 
 def test_a_large_store_evicts_exactly_as_an_lru_cache_does(monkeypatch, store):

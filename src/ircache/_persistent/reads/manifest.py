@@ -54,6 +54,12 @@ def _frozen(items: list[Any]) -> tuple[Any, ...]:
     return tuple([_frozen(item) if type(item) is list else item for item in items])
 
 
+def difference(failures: Mapping[Read, str]) -> str:
+    """A text that stands for a state, given the digests that it has for the reads that fail."""
+    # An entry that lacks only its output files is made again in its own place.
+    return "".join(f"{read}{digest}" for read, digest in failures.items() if read[0] != "output")
+
+
 def describe(read: Read) -> str:
     """How to speak of what was read."""
     match read:

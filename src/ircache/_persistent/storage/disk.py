@@ -16,18 +16,22 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..._core.records import Source
 from .entry import HEADER_SIZE, Damaged, Record, parse_record, payload_start
-from .files import create_file, make_private_folder, make_subfolder, open_file, remove, scan
+from .files import create_file, make_store_folder, make_subfolder, open_file, remove, scan
 from .ledger import Ledger, Stored
 from .locks import LockFile, Slots, locked, temporary_path
 from .stores import Lease, Store
 
+T = TypeVar("T")
+
 _SUFFIX = ".ircache"
 _GROUP = re.compile("[0-9a-f]{16}")
 _ENTRY = re.compile(rf"[0-9a-f]{{64}}\{_SUFFIX}")
+# On a full disk, this share of the store is evicted at once, so that few writes list the store.
+_FREED_SHARE = 0.1
 
 
 class Removed(NamedTuple):
@@ -71,8 +75,11 @@ class Disk(Store):
         return slot
 
     def _claim(self, name: str) -> LockFile | None:
-        self.make_folders()
-        return Slots(self.own_folder).claim(name)
+        def claim() -> LockFile | None:
+            self.make_folders()
+            return Slots(self.own_folder).claim(name)
+
+        return self._with_space(claim)
 
     def wait(self, name: str) -> bytes | None:
         return Slots(self.own_folder).wait(name)
@@ -102,18 +109,14 @@ class Disk(Store):
 
     def prune(self, *, size: float = math.inf, unused_for: float = math.inf) -> list[Removed]:
         """Remove the entries that were last used too long ago, and more until the rest fit."""
+        entries = self._eviction_order()
         cutoff = time.time() - unused_for
-
-        def choose(entries: list[Stored]) -> list[Stored]:
-            old = sum(entry.last_used < cutoff for entry in entries)
-            return entries[: max(old, _excess(entries, size))]
-
-        return self._remove_chosen(choose)
+        old = sum(entry.last_used < cutoff for entry in entries)
+        return self._remove_many(entries[: max(old, _excess(entries, size))])
 
     def clear(self, group: str | None = None) -> list[Removed]:
         """Remove the entries of a group, or of all groups."""
-        prefix = group or ""
-        return self._remove_chosen(lambda found: [e for e in found if e.name.startswith(prefix)])
+        return self._remove_many(self.entries(group))
 
     def put(self, name: str, data: bytes) -> None:
         if slot := self._leases.get(name):
@@ -128,60 +131,99 @@ class Disk(Store):
         """Store an entry, if it can fit, by way of a temporary file that only the caller uses."""
         if len(data) > self.max_size:
             return
-        self.make_folders()  # The user may have deleted the store while the body ran.
-        try:
+        written = 0
+
+        def write() -> None:
+            nonlocal written
+            self.make_folders()  # The user may have deleted the store while the body ran.
             remove(temporary)  # The slot's last holder may have been killed.
-            with io.BufferedWriter(create_file(temporary)) as file:
-                file.write(data)
-            with self._ledger() as ledger:
-                # The size is counted first, so a writer that dies here can only overstate it.
-                self._make_room(ledger, name, len(data))
-                make_subfolder(os.path.dirname(self._path(name)))
-                _mark_used(temporary)
-                os.replace(temporary, self._path(name))
+            with create_file(temporary) as file, memoryview(data) as view:
+                written = 0
+                while written < len(data):
+                    written += file.write(view[written:])
+            self._with_ledger(publish)
+
+        def publish(ledger: Ledger) -> None:
+            # The size is counted first, so a writer that dies here can only overstate it.
+            self._make_room(ledger, name, len(data))
+            make_subfolder(os.path.dirname(self._path(name)))
+            _mark_used(temporary)
+            os.replace(temporary, self._path(name))
+
+        try:
+            self._with_space(write, lambda: len(data) - written)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.remove(temporary)
             raise
 
+    def _with_space(self, write: Callable[[], T], lacking: Callable[[], int] = int) -> T:
+        """Write. If the disk or the quota is full, evict the bytes that lack, and write again."""
+        try:
+            return write()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            entries = self._eviction_order()
+            total = sum(entry.size for entry in entries)
+            if lacking() >= total:  # Not even an empty store would have room.
+                raise
+        kept = (1 - _FREED_SHARE) * (total - lacking())
+        self.evicted += self._remove_many(entries[: _excess(entries, kept)])
+        return write()
+
     def _make_room(self, ledger: Ledger, name: str, size: int) -> None:
         """Count a new entry, and evict others if it does not fit."""
-        room = self.max_size - size
+        room, evicted = self.max_size - size, []
         while ledger.total > room and (oldest := ledger.pop_oldest()):
             with contextlib.suppress(FileNotFoundError):
                 if _stored(oldest.name, os.lstat(self._path(oldest.name))) == oldest:
-                    self.evicted += self._remove([oldest])
+                    evicted += self._remove([oldest])
                     ledger.total -= oldest.size
         if ledger.is_stale or ledger.total > room:
-            entries = [entry for entry in self.entries() if entry.name != name]
+            entries = [entry for entry in self._eviction_order() if entry.name != name]
             count = _excess(entries, room)
-            self.evicted += self._remove(entries[:count])
+            evicted += self._remove(entries[:count])
             ledger.reset(entries[count:])
+        self.evicted += evicted
+        self._remove_empty_folders(evicted)
         ledger.add(size)
 
-    def _remove_chosen(self, choose: Callable[[list[Stored]], list[Stored]]) -> list[Removed]:
-        if not (os.path.isdir(self.own_folder) or any(self._files(None))):
-            return []
-        self.make_folders()
-        Slots(self.own_folder).sweep()
-        with self._ledger() as ledger:
-            entries = self.entries()
-            removed = self._remove(choose(entries))
-            gone = {entry.name for entry in removed}
-            ledger.reset([entry for entry in entries if entry.name not in gone])
+    def _eviction_order(self) -> list[Stored]:
+        """All entries. One from a fast clock is dated now, or it would outlast every new one."""
+        entries, now = self.entries(), time.time()
+        for index, entry in enumerate(entries):
+            if entry.last_used > now:
+                self.touch(entry.name)
+                entries[index] = entry._replace(last_used=now)
+        return entries
+
+    def _remove_many(self, entries: list[Stored]) -> list[Removed]:
+        """The ledger is not locked meanwhile, so a command that is suspended stops no writer."""
+        removed = self._remove(entries)
+
+        def finish(ledger: Ledger) -> None:
+            ledger.forget()
+            self._remove_empty_folders(removed)
+
+        if os.path.isdir(self.own_folder):
+            Slots(self.own_folder).sweep()
+            self._with_ledger(finish)
         return removed
 
     def _remove(self, entries: list[Stored]) -> list[Removed]:
-        """Call this under the ledger's lock, or a writer could lose the folder that it made."""
         removed = []
         for _, name, size in entries:
             record = self.record(name)
             if remove(self._path(name)):
                 removed.append(Removed(name, size, record))
+        return removed
+
+    def _remove_empty_folders(self, removed: list[Removed]) -> None:
+        """Call this under the ledger's lock, or a writer could lose the folder that it made."""
         for folder in {os.path.dirname(self._path(entry.name)) for entry in removed}:
             with contextlib.suppress(OSError):  # It is not empty.
                 os.rmdir(folder)
-        return removed
 
     def _files(self, group: str | None) -> Iterator[tuple[str, os.DirEntry[str]]]:
         for folder in scan(self.location):
@@ -191,14 +233,25 @@ class Disk(Store):
                     if _ENTRY.fullmatch(file.name) and file.is_file(follow_symlinks=False):
                         yield f"{folder.name}/{file.name.removesuffix(_SUFFIX)}", file
 
-    @contextlib.contextmanager
-    def _ledger(self) -> Iterator[Ledger]:
-        with locked(os.path.join(self.own_folder, "size.lock")) as file:
-            yield Ledger(file)
+    def _with_ledger(self, change: Callable[[Ledger], None]) -> None:
+        path = os.path.join(self.own_folder, "size.lock")
+
+        def attempt() -> None:
+            with locked(path) as file:
+                change(Ledger(file))
+
+        try:
+            attempt()
+        except TimeoutError as error:
+            if error.errno != errno.ETIMEDOUT:  # It is from the program's own signal handler.
+                raise
+            # The holder is suspended. A new ledger costs one listing, and nobody waits again.
+            remove(path)
+            attempt()
 
     def make_folders(self) -> None:
         if not os.path.isdir(self.own_folder):
-            make_private_folder(self.location)
+            make_store_folder(self.location)
             make_subfolder(self.own_folder)
 
     def _path(self, name: str) -> str:

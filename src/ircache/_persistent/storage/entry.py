@@ -18,7 +18,12 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ..._core.names import as_bytes
+
 MAX_ENTRY = 2**30
+# This bounds the entries of one key that a call reads in each store. The last one is replaced.
+MOST_VARIANTS = 8
+NO_MEMORY = "there is no memory for a copy of the result"
 
 _MAGIC = b"ircache"
 _VERSION = 1
@@ -55,6 +60,11 @@ def entry_name(function_id: str, digest: str) -> str:
     return f"{group_name(function_id)}/{digest}"
 
 
+def variant_name(name: str, difference: str) -> str:
+    """The name that a caller tries next, if its state has this difference from the entry's."""
+    return f"{name.partition('/')[0]}/{hashlib.sha256(as_bytes(name + difference)).hexdigest()}"
+
+
 def group_name(function_id: str) -> str:
     """The name under which a function's entries are listed."""
     return hashlib.sha256(function_id.encode(errors="surrogatepass")).hexdigest()[:16]
@@ -74,7 +84,10 @@ def pack(
     pieces = [_HEADER.pack(_MAGIC, _VERSION, len(text), size), text, *payload]
     digest = _digest(name, pieces)
     signature = _sign(digest, secret)
-    return b"".join([*pieces, signature, hashlib.sha256(digest + signature).digest()])
+    try:
+        return b"".join([*pieces, signature, hashlib.sha256(digest + signature).digest()])
+    except MemoryError:
+        raise TooLarge(NO_MEMORY) from None
 
 
 def unpack(name: str, data: bytes, secret: bytes | None) -> tuple[Record, memoryview]:

@@ -48,6 +48,10 @@ class Ledger:
         self._file.truncate()
         self._file.write(b"".join(map(_pack, reversed(entries[: len(entries) // _KEPT_SHARE]))))
 
+    def forget(self) -> None:
+        """Make the next write list the store."""
+        self._file.truncate(0)
+
     def add(self, size: int) -> None:
         """Record a write, and any change that the caller has made to `total`."""
         self.total, self._writes_left = max(self.total, 0) + size, self._writes_left - 1

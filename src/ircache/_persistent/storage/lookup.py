@@ -8,15 +8,13 @@ Here a failure of storage becomes a miss, a count and at most one warning.
 """
 
 import contextlib
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..._core.names import as_bytes
 from ..._core.records import Source
 from .disk import Disk
-from .entry import Damaged, Record, TooLarge, pack, unpack
+from .entry import MOST_VARIANTS, Damaged, Record, TooLarge, pack, unpack, variant_name
 from .remotes import remote_at
 from .settings import Settings
 from .stores import Lease, Store
@@ -27,10 +25,6 @@ _MOST_TURNS = 3
 
 
 _warned: dict[str, object] = {}
-
-
-# This bounds the entries that one call reads in each store. The last one is replaced.
-_MOST_VARIANTS = 8
 
 
 class Found(NamedTuple):
@@ -128,9 +122,8 @@ class Lookup:
             found, difference = self._load(store, name, is_use)
             if found and difference is None:
                 return found
-            if difference and tried < _MOST_VARIANTS:
-                group, digest = name.partition("/")[0], hashlib.sha256(as_bytes(name + difference))
-                name, tried, has_lease = f"{group}/{digest.hexdigest()}", tried + 1, not is_use
+            if difference and tried < MOST_VARIANTS:
+                name, tried, has_lease = variant_name(name, difference), tried + 1, not is_use
             elif has_lease or len(turns) >= _MOST_TURNS:
                 break
             # The last holder may have finished since the entry was looked for, so it is read again.
@@ -165,6 +158,8 @@ class Lookup:
         except Damaged as error:
             self.counts[f"{store.source}_errors"] = 1
             self.damage = f"the entry in {store.location} {error}"
+            return None, None
+        except MemoryError:  # The body may need less, since it makes no copy.
             return None, None
         return found, difference
 
