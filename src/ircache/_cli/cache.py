@@ -1,4 +1,4 @@
-"""`ircache cache`: look at the persistent store, and trim it.
+"""`ircache cache`: look at the persistent store, trim it, and move its entries.
 
 The store is imported only once a command runs, since `ircache run` shares this parser, and what
 ircache imports can shadow a program's own modules.
@@ -6,11 +6,12 @@ ircache imports can shadow a program's own modules.
 
 import argparse
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .._core.variables import parse_duration, parse_folder, parse_size
+from .._core.variables import clean, parse_duration, parse_folder, parse_size
 
 if TYPE_CHECKING:
     from .._persistent.storage.disk import Disk, Removed
@@ -23,12 +24,16 @@ Action: TypeAlias = Callable[["Settings", "Disk", argparse.Namespace], Output]
 _PARSERS = {"directory": parse_folder, "size": parse_size, "age": parse_duration}
 
 
+class _Failure(Exception):
+    """A command has failed for another cause than the store. The message is whole."""
+
+
 def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     """Add `cache` to the commands of `ircache`."""
     parser = commands.add_parser(
         "cache",
-        help="look at the persistent store, or trim it",
-        description="Look at the folder that persistent_cache_ir uses, or trim it.",
+        help="look at the persistent store, trim it, or move its entries",
+        description="Look at the folder of persistent_cache_ir, trim it, or move its entries.",
     )
     _add_shared_flags(parser)
     parser.set_defaults(json=False, directory=None)
@@ -49,6 +54,9 @@ def add_command(commands: "argparse._SubParsersAction[argparse.ArgumentParser]")
     )
     prune.add_argument("--age", help="remove what was last used before, such as 30d")
     add("clear", _clear, "remove every entry from the folder")
+    export = add("export", _export, "write the entries to one tar file")
+    export.add_argument("file", type=_file, help="compressed with gzip if it ends in .gz or .tgz")
+    add("import", _import, "verify an export, and add its entries").add_argument("file", type=_file)
 
 
 def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
@@ -71,11 +79,13 @@ def _run(parser: argparse.ArgumentParser, action: Action, options: argparse.Name
         settings = read_settings(options.directory)
     except (ValueError, ImportError) as error:
         parser.error(str(error))
-    if settings.read_only and action in (_prune, _clear):
-        parser.error("IRCACHE_READ_ONLY is set, so nothing may be removed")
+    if settings.read_only and action in (_prune, _clear, _import):
+        parser.error("IRCACHE_READ_ONLY is set, so the store may not be changed")
     disk = Disk(settings.directory, settings.max_size)
     try:
         data, lines = action(settings, disk, options)
+    except _Failure as error:
+        parser.exit(1, f"{parser.prog}: {_printable(str(error))}\n")
     except OSError as error:
         parser.exit(1, f"{parser.prog}: cannot use {settings.directory}: {error}\n")
     data = {"version": 1, "directory": settings.directory, **data}
@@ -163,9 +173,53 @@ def _clear(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> O
 
 def _summary(disk: "Disk", removed: list["Removed"]) -> Output:
     count, size = len(removed), sum(entry.size for entry in removed)
-    entries = f"{count:,} {'entry' if count == 1 else 'entries'}"
-    line = f"Removed {entries} ({_bytes(size)}) from {disk.location}."
+    line = f"Removed {_entries(count)} ({_bytes(size)}) from {disk.location}."
     return {"removed": count, "removed_size": size}, [line]
+
+
+def _export(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+    from .._persistent.archive import export_entries
+
+    try:
+        counts = export_entries(disk, options.file, settings.secret)
+    except OSError as error:
+        cause = error if str(error.filename).startswith(disk.location) else error.strerror
+        raise _Failure(f"cannot export to {options.file}: {cause}") from None
+    exported = f"{_entries(counts['exported'])} ({_bytes(counts['exported_size'])})"
+    lines = [f"Exported {exported} from {disk.location} to {options.file}."]
+    if count := counts["left_out"]:
+        signed = " or not signed with this IRCACHE_SECRET" if settings.secret else ""
+        lines.append(f"Left out as damaged{signed}: {_entries(count)}.")
+    return dict(counts), lines
+
+
+def _import(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
+    from .._persistent.archive import BadArchive, import_entries
+
+    try:
+        counts = import_entries(disk, options.file, settings.secret)
+    except BadArchive as error:
+        raise _Failure(f"cannot import {options.file}: {error}") from None
+    counts["evicted"] = len(disk.evicted)
+    imported = f"{_entries(counts['imported'])} ({_bytes(counts['imported_size'])})"
+    labels = {
+        "already_there": "Already there",
+        "left_out": f"Left out, since IRCACHE_MAX_SIZE is {_bytes(settings.max_size)}",
+        "evicted": "Evicted to make room",
+    }
+    notes = [f"{label}: {_entries(counts[key])}." for key, label in labels.items() if counts[key]]
+    return dict(counts), [f"Imported {imported} into {disk.location}.", *notes]
+
+
+def _file(text: str) -> str:
+    path = os.path.expanduser(clean(text))
+    if path in ("", "-") or (os.path.exists(path) and not os.path.isfile(path)):
+        raise argparse.ArgumentTypeError(f"give the path of a regular file, not {text!r}")
+    return path
+
+
+def _entries(count: int) -> str:
+    return f"{count:,} {'entry' if count == 1 else 'entries'}"
 
 
 def _bytes(count: int) -> str:

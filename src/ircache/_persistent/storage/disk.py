@@ -27,9 +27,9 @@ from .stores import Lease, Store
 
 T = TypeVar("T")
 
-_SUFFIX = ".ircache"
+SUFFIX = ".ircache"
 _GROUP = re.compile("[0-9a-f]{16}")
-_ENTRY = re.compile(rf"[0-9a-f]{{64}}\{_SUFFIX}")
+_ENTRY = re.compile(rf"[0-9a-f]{{64}}\{SUFFIX}")
 # On a full disk, this share of the store is evicted at once, so that few writes list the store.
 _FREED_SHARE = 0.1
 
@@ -231,7 +231,7 @@ class Disk(Store):
             if is_wanted and folder.is_dir(follow_symlinks=False):
                 for file in scan(folder.path):
                     if _ENTRY.fullmatch(file.name) and file.is_file(follow_symlinks=False):
-                        yield f"{folder.name}/{file.name.removesuffix(_SUFFIX)}", file
+                        yield f"{folder.name}/{file.name.removesuffix(SUFFIX)}", file
 
     def _with_ledger(self, change: Callable[[Ledger], None]) -> None:
         path = os.path.join(self.own_folder, "size.lock")
@@ -255,7 +255,13 @@ class Disk(Store):
             make_subfolder(self.own_folder)
 
     def _path(self, name: str) -> str:
-        return os.path.join(self.location, name + _SUFFIX)
+        return os.path.join(self.location, name + SUFFIX)
+
+
+def name_of_file(path: str) -> str | None:
+    """The entry that has this path in a store, or None if no entry can have it."""
+    group, _, file = path.partition("/")
+    return path.removesuffix(SUFFIX) if _GROUP.fullmatch(group) and _ENTRY.fullmatch(file) else None
 
 
 def _excess(entries: list[Stored], limit: float) -> int:
