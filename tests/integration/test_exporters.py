@@ -11,9 +11,9 @@ from builder import entry_files, fresh
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from prometheus_client.parser import text_string_to_metric_families
-from support import script
+from support import python, script
 
-from ircache import lru_cache_ir
+from ircache import BypassReason, lru_cache_ir
 from ircache.integrations import opentelemetry, prometheus
 
 
@@ -66,7 +66,7 @@ def test_series(exporter):
     def read():
         mine = [sample for sample in scrape() if sample[1].pop("cache") == name]
         values = {(series, *labels.items()): value for series, labels, value in mine}
-        assert len(values) == len(mine) == 11
+        assert len(values) == len(mine) == 11 + len(BypassReason)
         return values
 
     first, second = (lru_cache_ir(1, name=name)(lambda x: 0) for _ in range(2))
@@ -75,6 +75,8 @@ def test_series(exporter):
     before = read()
     results = [before[requests, ("result", result)] for result in ("hit", "miss", "bypass")]
     assert results == [1, 3, 1]
+    bypasses = requests.replace("requests", "bypasses")
+    assert [before[bypasses, ("reason", each)] for each in ("unkeyable", "disabled")] == [1, 0]
     assert (before[evictions, ("cause", "size")], before[size,]) == (1, 2) and before[body,] > 0
 
     first.cache_clear()
@@ -108,6 +110,47 @@ def test_prometheus_knows_the_names_before_a_scrape():
     assert [metric.name for metric in filtered] == ["ircache_size"]
     with pytest.raises(ValueError, match="ircache_requests"):
         prometheus_client.Counter("ircache_requests", "A clash.", registry=registry)
+
+
+WORKERS = """
+import multiprocessing, os, signal, ircache
+from ircache.integrations import prometheus
+from prometheus_client import CollectorRegistry, generate_latest, multiprocess
+
+cached = ircache.lru_cache_ir(name="magnitude")(abs)
+
+def work():
+    cached(1)
+    prometheus.install()
+    cached(2), cached(2)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+if __name__ == "__main__":
+    ircache.lru_cache_ir(name="magnitude")(abs)(0)
+    prometheus.install()
+    for method in ("fork", "spawn"):
+        worker = multiprocessing.get_context(method).Process(target=work)
+        worker.start(), worker.join()
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry)
+    prometheus.install(registry)
+    print(generate_latest(registry).decode())
+"""
+
+
+@pytest.mark.parametrize("command", [[], ["-m", "ircache", "run"]])
+def test_prometheus_in_multiprocess_mode_sums_the_workers(tmp_path, command):
+    (tmp_path / "server.py").write_text(WORKERS)
+    text = python(*command, tmp_path / "server.py", env={"PROMETHEUS_MULTIPROC_DIR": tmp_path})
+    families = {family.name: family for family in text_string_to_metric_families(text.stdout)}
+    results = {s.labels["result"]: s.value for s in families["ircache_requests"].samples}
+    assert results == {"hit": 2, "miss": 5, "bypass": 0} and "ircache_size" not in families
+
+
+def test_prometheus_names_a_missing_folder(tmp_path):
+    source = "from ircache.integrations import prometheus; prometheus.install()"
+    done = python("-c", source, env={"PROMETHEUS_MULTIPROC_DIR": tmp_path / "no"}, check=False)
+    assert "ValueError: PROMETHEUS_MULTIPROC_DIR must name a folder" in done.stderr
 
 
 def test_opentelemetry_instruments_have_units():

@@ -3,9 +3,11 @@
 import json
 import os
 import py_compile
+import signal
 import subprocess
 import sys
 import textwrap
+import time
 import zipfile
 
 import pytest
@@ -35,7 +37,7 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("target", [["program.py"], ["-m", "program"]])
+@pytest.mark.parametrize("target", [["program.py"], ["-m", "program"], ["--", "program.py"]])
 def test_run_passes_arguments_on(run, target):
     done = run("run", *target, "--json", "-m", "--help", ending="print(__name__, sys.argv[1:])")
     assert (done.returncode, done.stdout) == (0, "__main__ ['--json', '-m', '--help']\n")
@@ -95,6 +97,7 @@ def test_the_json_format(run, tmp_path):
         "size": 2,
         "scopes": 1,
         "storage": None,
+        "causes": [],
     }
 
 
@@ -105,6 +108,8 @@ def test_the_json_format(run, tmp_path):
         (["-m", "missing"], "missing"),
         (["-m", "missing.inner"], "missing.inner"),
         (["."], "__main__.py"),
+        (["sh"], "ircache run -- sh"),
+        (["--"], "give a script"),
         (["--persistent", "program.py"], "needs --cute"),
         ([], "give a script"),
         (["--json", "missing/out.json", "program.py"], "missing/out.json"),
@@ -241,23 +246,82 @@ def test_a_json_path_may_start_with_a_tilde(tmp_path):
     assert "thrashes" in (tmp_path / "out.json").read_text()
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_workers_run_and_the_report_says_that_they_are_left_out(tmp_path, method):
-    (tmp_path / "job.py").write_text(f"""if True:
-        import multiprocessing, ircache
-        @ircache.lru_cache_ir
-        def square(n):
-            return n * n
-        if __name__ == "__main__":
-            with multiprocessing.get_context({method!r}).Pool(1) as pool:
-                print(pool.map(square, [2, 2]))
-    """)
-    done = python("-m", "ircache", "run", "--json", "out.json", "job.py", cwd=tmp_path)
-    assert done.stdout == "[4, 4]\n" and done.stderr.count("worker processes are left out") == 1
-    assert "left out" in json.loads((tmp_path / "out.json").read_text())["notes"][0]
+def test_the_program_gets_the_interpreters_options(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM + "print(sys.flags.optimize, sys.flags.safe_path)")
+    done = python("-OO", "-P", "-m", "ircache", "run", "program.py", cwd=tmp_path)
+    assert done.stdout == "2 True\n" and "thrashes" in done.stderr
 
 
-def test_a_forked_child_prints_no_report(run):
-    done = run("run", "program.py", ending="import os\nif os.fork(): os.wait()")
-    assert done.stderr.count("hit rate") == done.stderr.count("left out") == 1
-    assert "left out" not in run("run", "program.py").stderr
+@pytest.mark.parametrize(
+    ("command", "status", "message"),
+    [
+        (["sh", "-c", "exit 7"], 7, NO_CALLS),
+        (["sh", "-c", "kill -KILL $$"], -9, NO_CALLS),
+        (["sh", "-c", "kill -PIPE $$"], -13, NO_CALLS),
+        (["missing"], 127, "ircache run: cannot run missing: No such file or directory\n"),
+        (["/"], 126, "ircache run: cannot run /: Permission denied\n"),
+    ],
+)
+def test_a_command_keeps_its_status(run, command, status, message):
+    done = run("run", "--", *command)
+    assert (done.returncode, done.stderr) == (status, message)
+
+
+def test_a_command_inherits_descriptors_and_ignored_signals():
+    look = "sh -c 'cat <&5; grep -E \"^Sig(Ign|Blk)\" /proc/self/status'"
+    plain, wrapped = (
+        subprocess.check_output(f"trap '' HUP; echo five | {prefix} {look} 5<&0", shell=True)
+        for prefix in ("", f"{sys.executable} -m ircache run --")
+    )
+    assert plain.startswith(b"five") and wrapped == plain
+
+
+ECHO_SIGNALS = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted := {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2})
+print("ready", flush=True)
+while True:
+    print(signal.sigwait(wanted).name, flush=True)
+"""
+
+
+@pytest.fixture
+def server(tmp_path):
+    """The command, in a process group of its own, once its program waits for signals."""
+    (tmp_path / "program.py").write_text(PROGRAM + ECHO_SIGNALS)
+    (tmp_path / "temp").mkdir()
+    with subprocess.Popen(
+        [sys.executable, "-m", "ircache", "run", "--", sys.executable, tmp_path / "program.py"],
+        env=os.environ | {"TMPDIR": str(tmp_path / "temp")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        try:
+            process.stdout.readline()
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_arrives_once_and_the_report_follows_a_fatal_one(server, send, tmp_path):
+    for number in (signal.SIGINT, signal.SIGUSR1):
+        send(server.pid, number)
+        assert server.stdout.readline() == f"{number.name}\n"
+    os.kill(server.pid, signal.SIGUSR2)  # A second copy of the others would come before it.
+    assert server.stdout.readline() == "SIGUSR2\n"
+    send(server.pid, signal.SIGTERM)
+    output, errors = server.communicate(timeout=60)
+    assert (server.returncode, output) == (-signal.SIGTERM, "") and "thrashes" in errors
+    assert not os.listdir(tmp_path / "temp")
+
+
+def test_the_program_and_the_counts_go_when_the_command_is_killed(server, tmp_path):
+    server.kill()
+    assert server.communicate(timeout=60) == ("", "")  # The program would hold the pipes open.
+    deadline = time.monotonic() + 60
+    while os.listdir(tmp_path / "temp"):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -80,7 +80,7 @@ def test_no_reference_leaks_as_plain_scopes_open_and_close(module):
                 if n % 2:
                     told(thing)
         gc.collect()
-        watched = [thing, ip, module.context, plain._cache.stores, plain._cache.metrics.counters]
+        watched = [thing, ip, module.context, plain._cache.stores, plain._cache.metrics.cell]
         return [sys.getrefcount(obj) for obj in watched], sys.getallocatedblocks()
 
     references, blocks = work(1000)

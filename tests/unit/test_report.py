@@ -7,6 +7,7 @@ import pytest
 from support import building, constant, ir, script
 
 import ircache
+from ircache._persistent.reads.recording import Recording
 
 PROGRAM = """
 import time, ircache
@@ -100,15 +101,40 @@ def test_it_says_when_caching_is_off():
     assert "caching is turned off" in advice and "IRCACHE_DISABLE" in advice
 
 
-def test_a_saving_that_rests_on_two_runs_is_called_a_guess():
-    cached = ircache.lru_cache_ir(name="two runs")(time.sleep)
-    list(map(cached, [0.02] * 10 + [0]))
-    assert "rough guess" in row_of("two runs")["advice"][0]
+def avoided_by(name):
+    row = row_of(name)
+    return row["saved_seconds"] + row["overhead_seconds"]
+
+
+@pytest.mark.parametrize("slow", [0, 1, 2])
+def test_one_slow_run_is_not_multiplied_by_its_hits(slow):
+    """The sleep stands for an import, or for a busy machine."""
+    cached = ircache.lru_cache_ir(name=f"slow {slow}")(lambda n: n == slow and time.sleep(0.1))
+    list(map(cached, [0, 1, 2] * 300))
+    assert 0 < avoided_by(f"slow {slow}") < 2 * cached.cache_stats().body_seconds
+
+
+def test_a_single_run_counts_for_one_hit_and_the_report_says_so():
+    cached = ircache.lru_cache_ir(name="one run")(time.sleep)
+    list(map(cached, [0.02] * 100))
+    assert avoided_by("one run") == pytest.approx(cached.cache_stats().body_seconds)
+    assert "may have saved more" in row_of("one run")["advice"][0]
 
 
 def test_caches_of_both_kinds_may_share_a_name(tmp_path):
     in_memory = ircache.lru_cache_ir(name="both")(time.sleep)
-    list(map(in_memory, [0.02] * 101))
+    list(map(in_memory, [0.02, 0.021] * 51))
     ircache.persistent_cache_ir(directory=tmp_path, name="both")(lambda: 1)()
     row = row_of("both")
     assert row["saved_seconds"] + row["overhead_seconds"] >= 2
+
+
+def test_a_persistent_hit_does_not_claim_the_time_of_the_recording(monkeypatch):
+    monkeypatch.setattr(Recording, "_ran", lambda *_: time.sleep(0.1))
+    cached = ircache.persistent_cache_ir(name="recorded")(lambda: time.sleep(0.02))
+    start = time.perf_counter()
+    cached()
+    cold = time.perf_counter() - start
+    cached()
+    storage = cached.cache_stats().storage
+    assert 0.015 < storage.saved_seconds <= cold - 0.1 and storage.key_seconds >= 0.1

@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Sequence
 
 from .. import __version__
-from . import cache, run
 
 
 class _Version(argparse.Action):
@@ -19,6 +18,8 @@ class _Version(argparse.Action):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command that `argv` names, and return its exit status."""
+    from . import cache, run  # The program's own processes import this package, and need neither.
+
     parser = argparse.ArgumentParser(prog="ircache", description="Caches for MLIR DSLs.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True)

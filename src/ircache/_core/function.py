@@ -24,7 +24,7 @@ from typing import (
 from . import public
 from .arguments import Args, Kwargs, signature
 from .dynamo import support_torch_compile
-from .metrics import Counters, Metrics, register, retire
+from .metrics import Metrics, register, retire
 from .options import Options
 from .records import CacheInfo, CacheStats, EntryInfo, Explanation
 
@@ -51,12 +51,10 @@ class BaseCache(abc.ABC):
     # The hits and misses at the last `cache_clear()`.
     counts_at_clear = (0, 0)
 
-    def __init__(
-        self, function: Callable[..., Any], options: Options, counters: Counters | None = None
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self.function = function
         self.options = options
-        self.metrics = Metrics(options.name or _default_name(function), counters)
+        self.metrics = Metrics(options.name or _default_name(function))
         register(self.metrics, self)
 
     @abc.abstractmethod
@@ -93,6 +91,7 @@ def _default_name(function: Callable[..., Any]) -> str:
         function = function.func
     name = getattr(function, "__qualname__", type(function).__qualname__)
     module = getattr(function, "__module__", None)
+    module = "__main__" if module == "__mp_main__" else module  # It is in a spawned worker.
     return f"{module}.{name}" if module else name
 
 
@@ -147,8 +146,7 @@ class CachedFunction(Generic[P, R]):
 
     def cache_clear(self) -> None:
         """Evict every entry in every scope, and reset `cache_info()`."""
-        counters = self._cache.metrics.counters
-        self._cache.counts_at_clear = counters.hits, counters.misses
+        self._cache.counts_at_clear = self._cache.metrics.calls()
         self._cache.clear()
 
     def cache_stats(self) -> CacheStats:

@@ -3,20 +3,13 @@
 import functools
 import os
 import weakref
-from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from . import counts as at
 from .events import listeners, publish_call
 from .lock import guard
-from .records import (
-    Bypass,
-    CacheStats,
-    CallEvent,
-    Counts,
-    EvictionCause,
-    StorageStats,
-)
+from .records import Bypass, CacheStats, CallEvent, Counts, StorageStats
 
 _UNUSED_KEYS = 512
 _MOST_CAUSES = 10
@@ -32,79 +25,73 @@ class Cause(NamedTuple):
     place: str
 
 
-class Counters:
-    """The counts that most calls add to. The accelerator has a class with the same fields."""
+class Mirror(Protocol):
+    """Shows the counts of this process to another one."""
 
-    __slots__ = (
-        *("hits", "misses", "size_evictions", "body_seconds", "overhead_seconds"),
-        *("avoided_seconds", "first_seconds", "first_hits"),
-    )
+    folder: str
 
-    def __init__(self) -> None:
-        self.hits = self.misses = self.size_evictions = 0
-        self.body_seconds = self.overhead_seconds = 0.0
-        # The body's first run often pays for imports, so the hits on its entry are counted apart.
-        self.first_seconds, self.first_hits = 0.0, 0
-        # The time that the entries of all other hits took to make.
-        self.avoided_seconds = 0.0
+    def add(self, metrics: "Metrics") -> None: ...
+
+    def remove(self, metrics: "Metrics") -> None: ...
+
+    def note_detail(self, name: str, kind: str, detail: str) -> None: ...
+
+    def note_cause(self, name: str, cause: Cause) -> None: ...
 
 
 class Metrics:
     """One cache's counts. They refer to nothing of a user's, so may outlive the function."""
 
-    def __init__(self, name: str, counters: Counters | None = None) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self.counters = counters or Counters()
-        # A Counter would run Python code between reading a count and writing it.
-        self.bypasses: defaultdict[str, int] = defaultdict(int)
-        self.evictions: Counter[str] = Counter()
+        # The one item has the counts. The accelerator shares the list, since a mirror moves them.
+        self.cell = [at.zeros()]
+        self.mirror: Mirror | None = None
         # The latest cause of each kind of bypass and eviction, for the report's advice.
         self.details: dict[str, str] = {}
         # The latest different causes of each kind, in order. Only a persistent cache has any.
         self.causes: dict[Cause, None] = {}
         # The hashes of keys that ended unused with a short scope.
         self._unused_keys: set[int] = set()
-        # How often such a key came again.
-        self.late_repeats = 0
-        # Check mode has passed over this many hits, since their body edits IR.
-        self.unchecked = 0
-        # Only a persistent cache has these. They are named after the fields of `StorageStats`.
-        self.storage: Counter[str] | None = None
+
+    @guard.atomic
+    def count(self, index: int, amount: float = 1) -> None:
+        self.cell[0][index] += amount
 
     @guard.atomic
     def count_calls(self, hits: int, misses: int) -> None:
-        self.counters.hits += hits
-        self.counters.misses += misses
+        counts = self.cell[0]
+        counts[at.HITS] += hits
+        counts[at.MISSES] += misses
+
+    def calls(self) -> tuple[int, int]:
+        """The hits and the misses."""
+        return int(self.cell[0][at.HITS]), int(self.cell[0][at.MISSES])
 
     @guard.atomic
     def count_seconds(self, body: float, overhead: float) -> None:
-        self.counters.body_seconds += body
-        self.counters.overhead_seconds += overhead
-        if body and not self.counters.first_seconds:
-            self.counters.first_seconds = body
+        counts = self.cell[0]
+        counts[at.BODY_SECONDS] += body
+        counts[at.OVERHEAD_SECONDS] += overhead
+        if not counts[at.FIRST_RUN]:
+            counts[at.FIRST_RUN] = body
+        elif body and not 0 < counts[at.FASTEST_RUN] < body:
+            counts[at.FASTEST_RUN] = body
 
     @guard.atomic
-    def count_hit(self, seconds: float) -> None:
-        """Count a hit on an entry that took this long to make."""
-        counters = self.counters
-        counters.hits += 1
-        if seconds == counters.first_seconds:
-            counters.first_hits += 1
-        else:
-            counters.avoided_seconds += seconds
-
-    def _avoided_seconds(self) -> float:
-        """The first run is taken to be no slower than the mean of the others."""
-        counters = self.counters
-        first, others = counters.first_seconds, counters.misses + sum(self.bypasses.values()) - 1
-        if others > 0:
-            first = min(first, (counters.body_seconds - first) / others)
-        return counters.avoided_seconds + counters.first_hits * first
+    def count_hit(self, seconds: float, is_first: bool) -> None:
+        """Count a hit, which may be the first, on an entry that took this long to make."""
+        counts = self.cell[0]
+        counts[at.HITS] += 1
+        counts[at.MOST_AVOIDED] += seconds
+        if is_first and seconds != counts[at.FIRST_RUN]:
+            counts[at.REUSED] += 1
+            counts[at.REUSED_SECONDS] += seconds
 
     def note_unused(self, keys: Iterable[Hashable]) -> None:
         """Notice when calls repeat only after their scope has closed. It needs the guard."""
         for number in map(hash, keys):
-            self.late_repeats += number in self._unused_keys
+            self.cell[0][at.LATE_REPEATS] += number in self._unused_keys
             self._unused_keys.add(number)
         if len(self._unused_keys) > _UNUSED_KEYS:
             self._unused_keys.clear()
@@ -116,57 +103,74 @@ class Metrics:
     @guard.locked
     def count_storage(self, amounts: Mapping[str, Any]) -> None:
         """Add to the counts and times of a persistent cache."""
-        if self.storage is None:
-            self.storage = Counter()
-        self.storage.update(amounts)
+        counts = self.cell[0]
+        counts[at.PERSISTENT_CACHES] = 1
+        for field, amount in amounts.items():
+            counts[at.STORAGE[field]] += amount
+
+    def note_cause(self, cause: Cause) -> None:
+        if self.mirror and cause not in self.causes:
+            self.mirror.note_cause(self.name, cause)
+        self._keep(cause)
 
     @guard.locked
-    def note_cause(self, cause: Cause) -> None:
+    def _keep(self, cause: Cause) -> None:
         self.causes.pop(cause, None)
         self.causes[cause] = None
         alike = [other for other in self.causes if other.kind == cause.kind]
         if len(alike) > _MOST_CAUSES:
             del self.causes[alike[0]]
 
+    def note_detail(self, kind: str, detail: str) -> None:
+        if self.mirror and kind not in self.details:
+            self.mirror.note_detail(self.name, kind, detail)
+        self.details[kind] = detail
+
     def count_bypass(self, bypass: Bypass) -> None:
-        self._tally(bypass)
+        self.note_detail(bypass.reason, bypass.detail)
+        self.count(at.BYPASSES[bypass.reason])
         if listeners:
             publish_call(CallEvent(self.name, "bypass", bypass.detail, bypass.reason))
 
-    @guard.atomic
-    def _tally(self, bypass: Bypass) -> None:
-        self.details[bypass.reason] = bypass.detail
-        self.bypasses[bypass.reason] += 1
-
     def absorb(self, other: "Metrics") -> None:
-        for name in ("hits", "misses", "size_evictions", "body_seconds", "overhead_seconds"):
-            total = getattr(self.counters, name) + getattr(other.counters, name)
-            setattr(self.counters, name, total)
-        self.counters.avoided_seconds += other._avoided_seconds()
-        self.late_repeats += other.late_repeats
-        self.unchecked += other.unchecked
-        for reason, count in other.bypasses.copy().items():
-            self.bypasses[reason] += count
-        self.evictions.update(other.evictions)
+        at.add(self.cell[0], other.cell[0])
         self.details.update(other.details)
         for cause in other.causes.copy():
-            self.note_cause(cause)
-        if other.storage is not None:
-            self.count_storage(other.storage)
+            self._keep(cause)
 
     @guard.locked
     def stats(self, size: int, scopes: int) -> CacheStats:
-        counters = self.counters
+        counts = self.cell[0].tolist()
+
+        def read(indices: Mapping[str, int]) -> dict[str, Any]:
+            return {
+                name: counts[index] if name.endswith("seconds") else int(counts[index])
+                for name, index in indices.items()
+            }
+
         return CacheStats(
             self.name,
-            counters.hits,
-            counters.misses,
-            Counts(self.bypasses.copy()),
-            Counts(self.evictions + Counter({EvictionCause.SIZE: counters.size_evictions})),
+            int(counts[at.HITS]),
+            int(counts[at.MISSES]),
+            Counts(read(at.BYPASSES)),
+            Counts(read(at.EVICTIONS)),
             size,
             scopes,
-            counters.body_seconds,
-            None if self.storage is None else StorageStats(**self.storage),
+            counts[at.BODY_SECONDS],
+            StorageStats(**read(at.STORAGE)) if counts[at.PERSISTENT_CACHES] else None,
+        )
+
+    def total(self, size: int, scopes: int) -> "Total":
+        counts = self.cell[0]
+        return Total(
+            self.stats(size, scopes),
+            self.details,
+            counts[at.OVERHEAD_SECONDS],
+            at.least_avoided(counts),
+            counts[at.MOST_AVOIDED],
+            int(counts[at.LATE_REPEATS]),
+            int(counts[at.UNCHECKED]),
+            list(self.causes),
         )
 
 
@@ -176,8 +180,9 @@ class Sized(Protocol):
 
 _live: dict[Metrics, weakref.ref[Sized]] = {}
 _retired: dict[str, Metrics] = {}
-# The time that ircache has added to the bindings' own functions.
-_wrappers = Metrics("wrappers")
+# This is the name under which the time that ircache adds to the bindings' functions is counted.
+WRAPPERS = "\0wrappers"
+_wrappers = Metrics(WRAPPERS)
 
 
 class Total(NamedTuple):
@@ -186,7 +191,8 @@ class Total(NamedTuple):
     stats: CacheStats
     details: Mapping[str, str]
     overhead_seconds: float
-    avoided_seconds: float
+    least_avoided: float
+    most_avoided: float
     late_repeats: int
     unchecked: int
     causes: Sequence[Cause]
@@ -197,19 +203,34 @@ def count_wrapper_seconds(seconds: float) -> None:
 
 
 def wrapper_seconds() -> float:
-    return _wrappers.counters.overhead_seconds
+    return _wrappers.cell[0][at.OVERHEAD_SECONDS]
 
 
+@guard.locked
 def register(metrics: Metrics, cache: Sized) -> None:
     _live[metrics] = weakref.ref(cache)
+    if _wrappers.mirror:
+        _wrappers.mirror.add(metrics)
 
 
 @guard.exclusive
 def retire(metrics: Metrics) -> None:
     """Fold a dropped function's counts into its name's, so that totals never go down."""
-    was_called = metrics.counters.hits or metrics.counters.misses or metrics.bypasses
-    if _live.pop(metrics, None) and was_called:
+    if metrics.mirror:
+        metrics.mirror.remove(metrics)
+    if _live.pop(metrics, None) and any(metrics.cell[0][index] for index in at.CALLS):
         _retired.setdefault(metrics.name, Metrics(metrics.name)).absorb(metrics)
+
+
+@guard.locked
+def mirror_to(mirror: Mirror) -> Mirror:
+    """Give a mirror the counts of every cache, now and later, unless one has them. Return that."""
+    if not _wrappers.mirror:
+        for metrics in [_wrappers, *_live, *_retired.values()]:
+            mirror.add(metrics)
+        for metrics in _retired.values():  # They will absorb counts that the mirror has already.
+            mirror.remove(metrics)
+    return _wrappers.mirror or mirror
 
 
 def totals() -> list[Total]:
@@ -219,15 +240,7 @@ def totals() -> list[Total]:
         if cache := reference():
             sizes.setdefault(metrics.name, []).extend(cache.sizes())
     return [
-        Total(
-            total.stats(sum(sizes.get(name, ())), len(sizes.get(name, ()))),
-            total.details,
-            total.counters.overhead_seconds,
-            total.counters.avoided_seconds,
-            total.late_repeats,
-            total.unchecked,
-            list(total.causes),
-        )
+        total.total(sum(sizes.get(name, ())), len(sizes.get(name, ())))
         for name, total in sorted(_sums().items())
     ]
 

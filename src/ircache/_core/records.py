@@ -132,7 +132,7 @@ class StorageStats:
         server_errors: Failed uses of the server, and values that did not verify.
         too_large_to_share: Results that stayed on disk, since the server takes none so large.
         saved_seconds: The time that the body took when it made the entries that were hit.
-        key_seconds: The time that ircache spent on keys.
+        key_seconds: The time that ircache spent on keys, and on recording what bodies read.
         read_seconds: The time that it spent on looking up, verifying and decoding entries.
         write_seconds: The time that it spent on copying arguments, locking, storing and evicting.
         wait_seconds: The time that the waits took.

@@ -3,12 +3,10 @@
 from collections.abc import Callable as _Function
 from typing import Any, final
 
-from .._core import metrics
 from .._ir.binding import Binding
 from . import table
 from .keys.rules import Rule
 
-Counters = metrics.Counters
 Entry = table.Entry
 Table = table.Table
 
@@ -67,7 +65,7 @@ def attach(
     /,
     *,
     function: _Function[..., Any],
-    counters: Counters,
+    counts: list[memoryview[float]],
     footprint_class: type,
     variables: tuple[tuple[Any, str], ...],
     key: _Function[..., object] | None,

@@ -5,7 +5,6 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
-from .._core import metrics
 from .._core.events import listeners
 from .._core.function import CachedFunction, CallWithSignature, PythonFunction
 from .._core.lock import IS_FREE_THREADED, epoch
@@ -35,7 +34,7 @@ if IS_ACCELERATED:
         IS_ACCELERATED = False
 
 if TYPE_CHECKING or not IS_ACCELERATED:
-    Counters, Entry, Table = metrics.Counters, table.Entry, table.Table
+    Entry, Table = table.Entry, table.Table
 
     class MemoryFunction(PythonFunction[..., Any]):
         """A function with an in-memory cache."""
@@ -43,7 +42,7 @@ if TYPE_CHECKING or not IS_ACCELERATED:
         __slots__ = ()
 
 else:
-    Counters, Entry, Table = _speedups.Counters, _speedups.Entry, _speedups.Table
+    Entry, Table = _speedups.Entry, _speedups.Table
 
     class MemoryFunction(CachedFunction[..., Any], _speedups.Callable):
         """A function with an in-memory cache, whose common calls the accelerator serves."""
@@ -67,7 +66,7 @@ def _attach(function: MemoryFunction, cache: Any) -> None:
         _speedups.attach(
             function,
             function=cache.function,
-            counters=cache.metrics.counters,
+            counts=cache.metrics.cell,
             footprint_class=cache.footprint_class,
             variables=cache.variables.all,
             key=options.key,

@@ -108,7 +108,7 @@ class Cache(BaseCache):
         if options.policy:
             make_store = functools.partial(PolicyStore, factory=options.policy)
         self.stores = Stores(lambda scope: make_store(config, scope))
-        super().__init__(function, options, accelerator.Counters())
+        super().__init__(function, options)
         config = StoreConfig(
             self.metrics,
             options.on_evict,
@@ -348,7 +348,7 @@ class Cache(BaseCache):
         )
 
     def count_hit(self, entry: Entry, key: Key) -> None:
-        self.metrics.count_hit(entry.seconds)
+        self.metrics.count_hit(entry.seconds, entry.hits == 1)
         if listeners:
             publish_call(CallEvent(self.metrics.name, "hit", describe(key.tokens, key.objects)))
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from typing_extensions import override
 
 from .._core.contents import items_of
+from .._core.counts import EVICTIONS
 from .._core.events import OnEvict, listeners, publish_eviction
 from .._core.frames import caller, origin
 from .._core.lock import guard
@@ -137,9 +138,9 @@ class Store:
         if not entries:
             return
         metrics, on_evict = self.config.metrics, self.config.on_evict
-        metrics.evictions[cause] += len(entries)
+        metrics.count(EVICTIONS[cause], len(entries))
         if by:
-            metrics.details[cause] = f"{by} at {caller()}"
+            metrics.note_detail(cause, f"{by} at {caller()}")
         is_short = self.scope == "insertion_point" and len(entries) <= _SHORT_SCOPE_ENTRIES
         if is_short and cause is EvictionCause.SCOPE_CLOSED:
             metrics.note_unused(entry.tokens for entry in entries if not entry.hits)

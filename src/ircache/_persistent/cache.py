@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from .._core.arguments import Args, Kwargs
+from .._core.counts import BODY_SECONDS
 from .._core.frames import users_line, warn, warn_only
 from .._core.function import BaseCache, PythonFunction
 from .._core.metrics import Cause, Metrics
@@ -15,6 +16,7 @@ from .._core.records import Bypass, BypassReason, CacheMiss, EntryInfo, Explanat
 from .._core.switches import DISABLED, is_disabled
 from .key.parts import Part
 from .options import PersistentOptions
+from .overhead import Stopwatch
 
 if TYPE_CHECKING:
     from .entries import Entries
@@ -41,12 +43,13 @@ class Run:
         self._metrics = metrics
 
     def __call__(self, body: Callable[[], T]) -> T:
-        start = perf_counter()
+        stopwatch = Stopwatch()
         try:
             return body()
         finally:
-            self.seconds = perf_counter() - start
-            self._metrics.count_seconds(self.seconds, 0.0)
+            passed, self.seconds = stopwatch.read()
+            self._metrics.count(BODY_SECONDS, self.seconds)
+            self._metrics.count_storage({"key_seconds": passed - self.seconds})
 
     def may_have_written(self) -> bool:
         """Whether the work may have left files so far."""

@@ -4,6 +4,7 @@ import contextlib
 import time
 import weakref
 
+from .._core.counts import EVICTIONS
 from .._core.events import publish_eviction
 from .._core.lock import guard
 from .._core.metrics import Metrics
@@ -75,7 +76,7 @@ class Entries:
 
     @guard.locked
     def _count_eviction(self, name: str, cause: EvictionCause) -> int:
-        self._metrics.evictions[cause] += 1
+        self._metrics.count(EVICTIONS[cause])
         return self._hits.pop(name, 0)
 
     def _disk(self) -> Disk:

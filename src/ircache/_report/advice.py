@@ -12,7 +12,6 @@ from .text import duration, plural
 # Below these, a rate or a time says little.
 _ENOUGH_MISSES = 20
 _ENOUGH_SECONDS = 0.001
-_ENOUGH_RUNS = 3
 _DOUBTFUL_SECONDS = 0.05
 _MOST_MISSES_SHOWN = 3
 
@@ -40,6 +39,7 @@ STOCK_CUTE = (
     "CuTe DSL was imported without ircache's integration, so it used its own cache. Use "
     "`ircache run --cute`, or call ircache.integrations.cute.install() before the import."
 )
+CHECK_MODE = "Check mode ran the body on each hit too. It slows lookups, so the time saved is low."
 _CUTE_DECORATOR = "cutlass._mlir_helpers.lru_cache_ir"
 
 
@@ -55,8 +55,7 @@ class Savings(NamedTuple):
 
 
 def savings(total: Total) -> Savings:
-    """A hit is taken to avoid the time that its entry took to make."""
-    avoided, overhead = total.avoided_seconds, total.overhead_seconds
+    avoided, overhead = total.least_avoided, total.overhead_seconds
     if storage := total.stats.storage:  # Caches of both kinds may share a name.
         avoided += storage.saved_seconds
         overhead += storage.saved_seconds - storage.net_seconds
@@ -80,7 +79,7 @@ def _on_bypasses(total: Total) -> Iterator[str]:
         if count := stats.bypasses[reason]:
             yield (
                 f"{count:,} of {stats.calls:,} calls skipped the cache; "
-                f"in the last, {total.details[reason].removesuffix('.')}. {remedy}"
+                f"in the last, {total.details.get(reason, reason).removesuffix('.')}. {remedy}"
             ).rstrip()
 
 
@@ -145,19 +144,18 @@ def _on_misses(total: Total) -> Iterator[str]:
 
 def _on_overhead(total: Total) -> Iterator[str]:
     stats, (avoided, overhead) = total.stats, savings(total)
-    runs = stats.calls - stats.hits
-    if runs < _ENOUGH_RUNS and stats.hits * stats.body_seconds > _DOUBTFUL_SECONDS:
+    if total.most_avoided > 2 * avoided + _DOUBTFUL_SECONDS:
         yield (
-            f"its body ran only {'once' if runs == 1 else 'twice'}, and a first run is slow, so "
-            f"the time saved is a rough guess. Time a run with IRCACHE_DISABLE=1."
+            "its body ran only once, or its runs took very different times, so it may have saved "
+            "more than is shown. To find out, time a run with IRCACHE_DISABLE=1."
         )
     is_distorted = is_checking() or stats.bypasses[BypassReason.DISABLED] > stats.calls / 2
-    if is_distorted or overhead < _ENOUGH_SECONDS or overhead < avoided / 2:
+    if is_distorted or overhead < _ENOUGH_SECONDS or overhead < total.most_avoided / 2:
         return
     text = f"the cache took {duration(overhead)}, and its hits avoided {duration(avoided)}."
     if total.stats.hits >= total.stats.calls / 2:
         yield f"{text} For so quick a body, a plain dict is faster."
-    elif overhead > avoided:
+    elif overhead > total.most_avoided:
         yield f"{text} The program is faster without it."
 
 
@@ -182,13 +180,17 @@ def _on_storage(total: Total) -> Iterator[str]:
         yield f"{plural(count, 'result was', 'results were')} too large for the server."
 
 
+def uses_stock_cute() -> bool:
+    decorator = getattr(sys.modules.get(_CUTE_DECORATOR), "lru_cache_ir", None)
+    return decorator is not None and not decorator.__module__.startswith("ircache")
+
+
 def caveats() -> Iterator[str]:
     """What the counts of this process leave out."""
-    decorator = getattr(sys.modules.get(_CUTE_DECORATOR), "lru_cache_ir", None)
-    if decorator and not decorator.__module__.startswith("ircache"):
+    if uses_stock_cute():
         yield STOCK_CUTE
     # multiprocessing and loky import a module named like this when they first start a process.
     if has_forked() or any(".popen_" in name for name in list(sys.modules)):
-        yield "Calls in worker processes are left out. A worker can print its own ircache.report()."
+        yield "Calls in worker processes are left out. `ircache run` adds them up."
     if is_checking():
-        yield "Check mode ran the body on each hit too. It slows lookups, so the time saved is low."
+        yield CHECK_MODE

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .._core.metrics import totals
-from .._core.records import CacheStats, EvictionCause
+from .._core.records import BypassReason, CacheStats, EvictionCause
 
 Samples = Iterator[tuple[dict[str, str], float]]
 
@@ -36,6 +36,11 @@ def _requests(stats: CacheStats) -> Samples:
     yield {"result": "bypass"}, sum(stats.bypasses.values())
 
 
+def _bypasses(stats: CacheStats) -> Samples:
+    for reason in BypassReason:
+        yield {"reason": reason.value}, stats.bypasses[reason]
+
+
 def _evictions(stats: CacheStats) -> Samples:
     for cause in EvictionCause:
         yield {"cause": cause.value}, stats.evictions[cause]
@@ -63,6 +68,7 @@ _OVERHEAD = _storage(
 
 SERIES = (
     Series("requests", "{call}", "Calls of a cached function.", True, _requests),
+    Series("bypasses", "{call}", "Calls that skipped the cache.", True, _bypasses),
     Series("evictions", "{entry}", "Entries that have left.", True, _evictions),
     Series("size", "{entry}", "Entries in all live scopes.", False, lambda s: iter([({}, s.size)])),
     Series("body", "s", "Time in the body.", True, lambda s: iter([({}, s.body_seconds)])),

@@ -1,6 +1,7 @@
 """`ircache run` on a CuTe DSL program that knows nothing of ircache."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,16 @@ def test_without_the_integration_the_report_says_so(run):
 def test_with_it_the_helpers_are_reported(run):
     text, data = run("--cute")
     assert data["total"]["hits"] > 0 and "without ircache's integration" not in text
+
+
+def test_a_shell_scripts_processes_share_their_kernels(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    script = f"{sys.executable} program.py && IRCACHE_ON_MISS=error {sys.executable} program.py"
+    flags = ["--cute", "--persistent", "--json", "out.json"]
+    python("-m", "ircache", "run", *flags, "--", "sh", "-c", script, cwd=tmp_path)
+    data = json.loads((tmp_path / "out.json").read_text())
+    stored = [(row["hits"], row["misses"]) for row in data["caches"] if row["storage"]]
+    assert stored == [(1, 1)] and len(data["caches"]) > 1 and data["notes"] == []
 
 
 def test_a_forbidden_compile_is_no_internal_error_of_cutes(tmp_path):

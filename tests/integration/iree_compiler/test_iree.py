@@ -1,11 +1,13 @@
 """`integrations.iree` gives what IREE gives without it, and hits when nothing has changed."""
 
+import json
 import shutil
+import sys
 from pathlib import Path
 
 import iree.compiler
 import pytest
-from iree_scenarios import SCENARIOS
+from iree_scenarios import SCALAR, SCENARIOS
 from support import python, script
 
 HERE = Path(__file__).parent
@@ -129,3 +131,25 @@ print(*outcomes())
 """
     setup = INSTALL + cache if is_first else cache + INSTALL
     assert script(BOTH_WAYS + setup + program) == "hit miss"
+
+
+IN_A_WORKER = f"""
+import multiprocessing
+def work():
+    import hashlib, iree.compiler
+    binary = iree.compiler.compile_str({SCALAR!r}, target_backends=["vmvx"])
+    print(hashlib.sha256(binary).hexdigest(), type(iree.compiler.__spec__.loader).__name__)
+if __name__ == "__main__":
+    for method in ("spawn", "fork"):
+        worker = multiprocessing.get_context(method).Process(target=work)
+        worker.start(), worker.join()
+"""
+
+
+def test_the_flag_reaches_the_workers_of_a_program_that_knows_nothing_of_ircache(tmp_path):
+    (tmp_path / "job.py").write_text(IN_A_WORKER)
+    command = ["-m", "ircache", "run", "--iree", "--json", "out.json", "--", sys.executable]
+    done = python(*command, "job.py", cwd=tmp_path)
+    assert done.stdout == python("job.py", cwd=tmp_path).stdout and done.stdout.count("\n") == 2
+    total = json.loads((tmp_path / "out.json").read_text())["total"]
+    assert (total["hits"], total["misses"]) == (1, 1)

@@ -12,8 +12,8 @@ import pytest
 from builder import entry_files, expected, fresh
 from support import counts
 
-from ircache import persistent_cache_ir
-from ircache._persistent.storage import locks, lookup
+from ircache import persistent_cache_ir, subscribe
+from ircache._persistent.storage import locks, lookup, neighbours
 from ircache._persistent.storage.memo import DiskMemo
 from ircache._persistent.storage.remotes import SCHEMES
 from ircache._persistent.storage.settings import read_settings
@@ -270,9 +270,11 @@ def test_a_remote_store_needs_only_get_and_put(tmp_path, monkeypatch):
 
     monkeypatch.setitem(SCHEMES, "table", SCHEMES["redis"])
     monkeypatch.setattr(lookup, "remote_at", {"table://host": (table := Table())}.get)
+    monkeypatch.setattr(neighbours, "remote_at", lookup.remote_at)
     for folder in "aab":
         cached = persistent_cache_ir(abs, directory=tmp_path / folder, remote="table://host")
-        assert cached(-1) == 1
+        with subscribe(id):  # The miss is explained now, while the table exists.
+            assert cached(-1) == 1
     assert (
         len(table.entries)
         == cached.cache_stats().storage.server_hits

@@ -22,7 +22,7 @@ typedef struct {
     /* `attach` sets the rest. Without it, every call goes to Python. */
     PyObject *function, *footprint_class, *variables;
     PyObject *key, *depends_on; /* Each is NULL for None. */
-    Counters *counters;
+    PyObject *cell; /* It is `Metrics.cell`. */
     KeyOptions options;
     Py_ssize_t ip_position; /* It is negative if no positional parameter is named `ip`. */
     Py_ssize_t maxsize;     /* It is negative for no bound. */
@@ -179,12 +179,32 @@ static void release_miss(Miss *miss) {
     release_scope(miss->scope);
 }
 
-static inline void count_hit(Counters *counters, const Entry *entry) {
-    counters->hits++;
-    if (entry->seconds == counters->first_seconds) {
-        counters->first_hits++;
-    } else {
-        counters->avoided_seconds += entry->seconds;
+/* This is the start of the array that `_core/counts.py` describes. */
+typedef struct {
+    double hits, misses, body_seconds, overhead_seconds, first_run, fastest_run;
+    double reused, reused_seconds, most_avoided, size_evictions;
+} Counts;
+
+/* Any Python code may move them, so the pointer must not be kept. */
+static inline Counts *counts_of(Callable *self) {
+    return PyMemoryView_GET_BUFFER(PyList_GET_ITEM(self->cell, 0))->buf;
+}
+
+static inline void count_hit(Counts *counts, const Entry *entry) {
+    counts->hits++;
+    counts->most_avoided += entry->seconds;
+    if (entry->hits == 1 && entry->seconds != counts->first_run) {
+        counts->reused++;
+        counts->reused_seconds += entry->seconds;
+    }
+}
+
+static void count_run(Counts *counts, double seconds) {
+    counts->body_seconds += seconds;
+    if (!counts->first_run) {
+        counts->first_run = seconds;
+    } else if (!counts->fastest_run || seconds < counts->fastest_run) {
+        counts->fastest_run = seconds;
     }
 }
 
@@ -200,7 +220,7 @@ static int use_entry(Callable *self, Call call, Key *key, Entry *entry, PyObject
     if (status == YES) status = entry->table && (*result = Py_XNewRef(strong(entry->result)));
     if (status == YES) {
         table_use(entry->table, entry);
-        count_hit(self->counters, entry);
+        count_hit(counts_of(self), entry);
     }
     Py_DECREF(entry);
     return status;
@@ -281,7 +301,7 @@ static int has_effects(Callable *self, PyObject *footprint, double *excluded) {
         double start = now();
         PyObject *ended = PyObject_CallMethodNoArgs(footprint, names.end);
         double seconds = now() - start;
-        self->counters->overhead_seconds += seconds;
+        counts_of(self)->overhead_seconds += seconds;
         *excluded += seconds;
         Py_XDECREF(ended);
         status = ended ? is_set(footprint, names.effects) : ERROR;
@@ -312,9 +332,9 @@ static int keep(Callable *self, Call call, Miss *miss, PyObject *footprint, doub
     if (table->closed || PyList_GET_SIZE(shared.listeners) || has_rival(table, entry)) return NO;
     if (table_add(table, entry) == ERROR) return ERROR;
     table->may_hold_foreign_ir |= miss->holds_ir;
-    self->counters->misses++;
+    counts_of(self)->misses++;
     if (self->maxsize >= 0 && table->size > self->maxsize) {
-        self->counters->size_evictions++;
+        counts_of(self)->size_evictions++;
         table_remove(table, table->oldest);
     }
     return YES;
@@ -358,8 +378,7 @@ static PyObject *run_miss(Callable *self, Call call, Miss *miss, double *exclude
     double start = now();
     PyObject *result = PyObject_Vectorcall(self->function, call.args, call.nargsf, call.kwnames);
     double end = now(), seconds = end - start;
-    self->counters->body_seconds += *excluded = seconds;
-    if (!self->counters->first_seconds) self->counters->first_seconds = seconds;
+    count_run(counts_of(self), *excluded = seconds);
     while (PyList_GET_SIZE(thread.footprints) > depth) {
         Py_DECREF(list_take(thread.footprints, depth));
     }
@@ -370,7 +389,7 @@ static PyObject *run_miss(Callable *self, Call call, Miss *miss, double *exclude
         miss->entry->seconds = seconds;
         miss->entry->result = Py_NewRef(result);
         status = keep(self, call, miss, footprint, excluded);
-        if (status == ERROR) self->counters->misses++;
+        if (status == ERROR) counts_of(self)->misses++;
     }
     if (status == NO) {
         start = now();
@@ -447,7 +466,7 @@ static PyObject *Callable_call(Callable *self, PyObject *const *args, size_t nar
     }
     if (start) {
         double sample = Py_MIN(now() - start - excluded, LONGEST_SAMPLE);
-        self->counters->overhead_seconds += SAMPLE_EVERY * sample;
+        counts_of(self)->overhead_seconds += SAMPLE_EVERY * sample;
     }
     return result;
 }
@@ -484,7 +503,7 @@ static int Callable_clear(Callable *self) {
         release_scope(old);
     }
     Py_CLEAR(self->cache);
-    Py_CLEAR(self->counters);
+    Py_CLEAR(self->cell);
     Py_CLEAR(self->options.ignored_names);
     return 0;
 }
@@ -518,14 +537,14 @@ PyObject *adopt(PyObject *module, PyObject *args) {
 }
 
 PyObject *attach(PyObject *module, PyObject *args, PyObject *kwargs) {
-    static char *keywords[] = {"", "function", "counters", "footprint_class", "variables", "key",
+    static char *keywords[] = {"", "function", "counts", "footprint_class", "variables", "key",
                                "depends_on", "ignored_names", "ignored_positions", "ip_position",
                                "maxsize", "long_text", "ttl", "typed", "can_look_up", "can_store",
                                NULL};
     Callable *self, given = {.cache = NULL};
     if (!PyArg_ParseTupleAndKeywords(
             args, kwargs, "O!$OO!OO!OOO!Knnndppp", keywords, &CallableType, &self, &given.function,
-            &CountersType, &given.counters, &given.footprint_class, &PyTuple_Type, &given.variables,
+            &PyList_Type, &given.cell, &given.footprint_class, &PyTuple_Type, &given.variables,
             &given.key, &given.depends_on, &PyTuple_Type, &given.options.ignored_names,
             &given.options.ignored_positions, &given.ip_position, &given.maxsize,
             &given.options.long_text, &given.ttl, &given.options.typed, &given.can_look_up,
@@ -536,7 +555,7 @@ PyObject *attach(PyObject *module, PyObject *args, PyObject *kwargs) {
     size_t start = offsetof(Callable, function);
     memcpy((char *)self + start, (char *)&given + start, sizeof given - start);
     EACH_OBJECT(self, field) *field = *field == Py_None ? NULL : Py_NewRef(*field);
-    Py_INCREF(self->counters);
+    Py_INCREF(self->cell);
     Py_INCREF(self->options.ignored_names);
     Py_RETURN_NONE;
 }

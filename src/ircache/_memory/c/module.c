@@ -100,8 +100,7 @@ PyMODINIT_FUNC PyInit__speedups(void) {
           INTERN(effects) && INTERN(has_emitted) && INTERN(places))) {
         return NULL;
     }
-    PyTypeObject *types[] = {&CallableType, &CountersType, &EntryType,
-                             &PlanType,     &TableType,    &WrapperType};
+    PyTypeObject *types[] = {&CallableType, &EntryType, &PlanType, &TableType, &WrapperType};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < Py_ARRAY_LENGTH(types); i++) {
         if (PyModule_AddType(module, types[i]) < 0) Py_CLEAR(module);

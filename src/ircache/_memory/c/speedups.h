@@ -64,13 +64,7 @@ static inline PyObject *strong(PyObject *stored) {
     return Py_IS_TYPE(stored, (PyTypeObject *)shared.weak_class) ? referent(stored) : stored;
 }
 
-/* ---- table.c: the classes of `table.py`, and `Counters` ---- */
-
-typedef struct {
-    PyObject_HEAD
-    Py_ssize_t hits, misses, size_evictions, first_hits;
-    double body_seconds, overhead_seconds, avoided_seconds, first_seconds;
-} Counters;
+/* ---- table.c: the classes of `table.py` ---- */
 
 typedef struct Entry {
     PyObject_VAR_HEAD
@@ -99,7 +93,7 @@ typedef struct Table {
     char closed, may_hold_foreign_ir;
 } Table;
 
-extern PyTypeObject CountersType, EntryType, TableType;
+extern PyTypeObject EntryType, TableType;
 
 double now(void);
 Entry *entry_new(Py_ssize_t token_items, Py_ssize_t object_count, Py_uhash_t hash);

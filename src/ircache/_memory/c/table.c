@@ -1,4 +1,4 @@
-/* Counters, Entry and Table, which behave as the Python classes of those names do. */
+/* Entry and Table, which behave as the Python classes of those names do. */
 #include "speedups.h"
 
 /* This is the clock of time.perf_counter(). */
@@ -11,25 +11,6 @@ double now(void) {
     return (double)_PyTime_GetPerfCounter() * 1e-9;
 #endif
 }
-
-PyTypeObject CountersType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "ircache._memory._speedups.Counters",
-    .tp_basicsize = sizeof(Counters),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = PyType_GenericNew,
-    .tp_members = (PyMemberDef[]){
-        {"hits", T_PYSSIZET, offsetof(Counters, hits)},
-        {"misses", T_PYSSIZET, offsetof(Counters, misses)},
-        {"size_evictions", T_PYSSIZET, offsetof(Counters, size_evictions)},
-        {"body_seconds", T_DOUBLE, offsetof(Counters, body_seconds)},
-        {"overhead_seconds", T_DOUBLE, offsetof(Counters, overhead_seconds)},
-        {"avoided_seconds", T_DOUBLE, offsetof(Counters, avoided_seconds)},
-        {"first_seconds", T_DOUBLE, offsetof(Counters, first_seconds)},
-        {"first_hits", T_PYSSIZET, offsetof(Counters, first_hits)},
-        {NULL},
-    },
-};
 
 /* ---- Entry ---- */
 

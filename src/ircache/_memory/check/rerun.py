@@ -7,6 +7,7 @@ from typing import Any
 
 from ..._core.arguments import Args, Kwargs
 from ..._core.contents import cells, named_globals
+from ..._core.counts import UNCHECKED
 from ..._core.differences import Difference, mismatch
 from ..._core.frames import file_and_line
 from ..._core.function import BaseCache
@@ -90,7 +91,7 @@ def check_hit(
         return cached
     checked.add(identity)
     if not entry.can_be_checked:
-        cache.metrics.unchecked += 1
+        cache.metrics.count(UNCHECKED)
         return cached
     rerun = _Rerun(scope, checked)
     body = cache.function

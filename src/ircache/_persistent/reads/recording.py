@@ -25,6 +25,7 @@ from ..key.origins import OURS, STANDARD, USER, Origin, find_module, module_name
 from ..key.parts import Opaque
 from ..key.values import LRU_CACHE
 from ..options import PersistentOptions
+from ..overhead import overhead
 from . import history, hooks, tracing
 from .ambient import NATIVE_SETTINGS, generator_state, native_variables, shared_generators
 from .calls import CallLog
@@ -137,6 +138,7 @@ class Recording:
             )
         return None
 
+    @overhead
     def started(self, frame: FrameType) -> None:
         """Note that some code is about to run for the first time in this recording."""
         code, namespace, caller = frame.f_code, frame.f_globals, frame.f_back
@@ -178,6 +180,7 @@ class Recording:
             frame = frame.f_back
         return False
 
+    @overhead
     def intercept(
         self, method: str, frame: FrameType | None, args: Args, kwargs: Kwargs
     ) -> str | None:

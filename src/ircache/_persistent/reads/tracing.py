@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Protocol
 
+from ..overhead import count_call
+
 
 class Listener(Protocol):
     """A recording, as far as this module knows it."""
@@ -53,6 +55,7 @@ def _tell(frame: FrameType) -> None:
 
 
 def _on_trace(frame: FrameType, event: str, argument: object) -> None:
+    count_call()
     recordings = thread.recordings
     if recordings and event == "call" and id(frame.f_code) not in recordings[-1].seen:
         _tell(frame)
