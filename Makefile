@@ -1,7 +1,7 @@
 # Each target sets up what it needs in a local virtual environment.
 PYTHON ?= python3
 INSTALL_INPUTS := pyproject.toml setup.py $(wildcard src/ircache/_memory/c/*)
-export PATH := $(PATH):$(abspath .envs/valkey/bin)
+export PATH := $(PATH):$(abspath .envs/valkey/bin):$(abspath .envs/minio/bin)
 
 .PHONY: demo test test-slow test-torch lint bench bench-quick bench-production clean
 
@@ -11,7 +11,7 @@ demo: .venv/ready
 test: .venv/ready
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 -m "not slow"
 
-test-slow: .venv/ready .envs/valkey/ready
+test-slow: .venv/ready .envs/valkey/ready .envs/minio/ready
 	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 -m slow
 
 # torch is too large for CI.
@@ -23,7 +23,7 @@ lint: .venv/ready
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 
-bench: .venv-bench/ready $(if $(shell command -v micromamba),.envs/valkey/ready .envs/upstream/ready)
+bench: .venv-bench/ready $(if $(shell command -v micromamba),.envs/valkey/ready .envs/minio/ready .envs/upstream/ready)
 	.venv-bench/bin/python benchmarks/run.py --upstream .envs/upstream/bin/python
 
 bench-quick: .venv-bench/ready
@@ -44,7 +44,7 @@ endef
 
 .venv/ready: $(INSTALL_INPUTS)
 	$(PYTHON) -m venv .venv
-	$(call install,-e ".[prometheus]" --group iree --group test --group lint)
+	$(call install,-e ".[prometheus,s3]" --group iree --group test --group lint)
 
 .venv-torch/ready: $(INSTALL_INPUTS)
 	$(PYTHON) -m venv .venv-torch
@@ -68,4 +68,8 @@ endef
 
 .envs/valkey/ready:
 	micromamba create -q -y -p $(abspath $(@D)) -c conda-forge valkey-server
+	touch $@
+
+.envs/minio/ready:
+	micromamba create -q -y -p $(abspath $(@D)) -c conda-forge minio-server
 	touch $@

@@ -66,7 +66,7 @@ def store(tmp_path_factory, monkeypatch):
     """The folder that persistent caches use. No test reaches the user's own store or server."""
     folder = tmp_path_factory.getbasetemp() / "stores" / os.urandom(8).hex()
     monkeypatch.setenv("IRCACHE_DIR", str(folder))
-    for name in ("REMOTE", "MAX_SIZE", "SECRET", "READ_ONLY", "ON_MISS"):
+    for name in ("REMOTE", "MAX_SIZE", "MAX_WAIT", "SECRET", "READ_ONLY", "ON_MISS"):
         monkeypatch.delenv(f"IRCACHE_{name}", raising=False)
     return folder
 

@@ -38,6 +38,10 @@ def fresh(**options):
     return ircache.persistent_cache_ir(build.__wrapped__, **OPTIONS | options)
 
 
+def storage(cached):
+    return cached.cache_stats().storage
+
+
 def entry_files(store):
     return sorted(Path(store).glob("*/*.ircache"))
 

@@ -111,17 +111,19 @@ def _stats(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> O
         "max_size": settings.max_size,
         "read_only": settings.read_only,
         "signed": settings.secret is not None,
-        "server": None,
+        "remotes": [],
     }
-    status = "none"
-    if settings.remote:
-        server, problem = remote_at(settings.remote), None
+    statuses = []
+    for remote in map(remote_at, settings.remotes):
+        problem = None
         try:
-            server.ping()
+            remote.ping()
         except OSError as error:
             problem = str(error)
-        data["server"] = {"url": server.location, "answers": problem is None, "error": problem}
-        status = f"{server.location} {f'does not answer: {problem}' if problem else 'answers'}"
+        data["remotes"].append({"url": remote.location, "answers": not problem, "error": problem})
+        status = f"does not answer: {problem}" if problem else "answers"
+        statuses.append((remote.kind, f"{remote.location} {status}"))
+    data["server"] = next(iter(data["remotes"]), None)
     rows = [
         ("directory", settings.directory),
         ("entries", f"{data['entries']:,}"),
@@ -129,7 +131,7 @@ def _stats(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> O
         ("size", f"{_bytes(data['size'])} of {_bytes(settings.max_size)}"),
         ("read-only", "yes" if settings.read_only else "no"),
         ("signed", "yes" if settings.secret else "no"),
-        ("server", status),
+        *(statuses or [("server", "none")]),
     ]
     return data, [f"{label:<11}{_printable(value)}" for label, value in rows]
 

@@ -66,15 +66,18 @@ class Fetch(Generic[T]):
         with tracing.suspended():
             lookup, found, miss = self._lookup(), None, None
             try:
-                found = lookup.find()
-                if not found:
-                    with cache.timing("key_seconds"):
-                        miss = self._why_not_found(lookup)
-                    with _inside(self._name), cache.announced(miss):
-                        result, bypass = self._make(lookup)
-                    return result
+                try:
+                    found = lookup.find()
+                    if not found:
+                        with cache.timing("key_seconds"):
+                            miss = self._why_not_found(lookup)
+                        with _inside(self._name), cache.announced(miss):
+                            result, bypass = self._make(lookup)
+                        return result
+                finally:
+                    lookup.release()
             finally:
-                lookup.release()
+                lookup.release()  # An interrupt may have ended the first call.
                 self._count(lookup, found, miss, bypass)
                 if not cache.has_served and not bypass:
                     cache.has_served = True

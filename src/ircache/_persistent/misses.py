@@ -55,7 +55,7 @@ class Miss:
     def _difference(self) -> str:
         labels = list(dict.fromkeys(map(describe, self._changed))) or self._changed_parts()
         if labels is None:
-            also = ", and none was found in a remote store" if self._settings.remote else ""
+            also = ", and none was found in a remote store" if self._settings.remotes else ""
             return f"{self._settings.directory} has no entries for this function{also}"
         if not labels:
             return "the nearest entry has the same parts, but its key was made by another recipe"

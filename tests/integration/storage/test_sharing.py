@@ -3,18 +3,20 @@
 import contextlib
 import json
 import signal
+import socket
 import subprocess
 import time
-import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from builder import Process, entry_files, expected, fresh, together, until
-from servers import Valkey
+from builder import Process, entry_files, expected, fresh, storage, together, until
+from servers import Valkey, link
 from support import counts, python
 
 import ircache
+from ircache._persistent.storage.network import REST_SECONDS
 from ircache._persistent.storage.remotes import remote_at
-from ircache._persistent.storage.server import EXPIRY_SECONDS, REST_SECONDS
+from ircache._persistent.storage.server import EXPIRY_SECONDS, Server
 
 HOLD = "assert build(1, during=hold) == expected(1)"
 WAIT = f"{HOLD}; s = build.cache_stats().storage; print(s.waits, s.server_hits)"
@@ -28,26 +30,6 @@ def server(monkeypatch):
         yield server
 
 
-@pytest.fixture
-def folder(tmp_path_factory):
-    return lambda: tmp_path_factory.mktemp("machine")
-
-
-@pytest.fixture
-def machine(folder):
-    return lambda **options: fresh(directory=folder(), **options)
-
-
-@pytest.fixture
-def warned():
-    with warnings.catch_warnings(record=True, action="always", category=RuntimeWarning) as seen:
-        yield seen
-
-
-def storage(cached):
-    return cached.cache_stats().storage
-
-
 def calls(server, command):
     return server.client.info("commandstats").get(f"cmdstat_{command}", {"calls": 0})["calls"]
 
@@ -57,7 +39,7 @@ def holder_and_waiter(server, folder, holder_source=HOLD):
     with Process(holder_source, IRCACHE_DIR=folder()) as holder:
         assert holder.line() == "running"
         with Process(WAIT, IRCACHE_DIR=folder()) as waiter:
-            until(lambda: calls(server, "ttl"))
+            until(lambda: calls(server, "pttl"))
             yield holder, waiter
 
 
@@ -90,8 +72,32 @@ def test_the_order_is_disk_then_server_then_body(server, machine, events):
 
 def test_a_unix_socket_and_a_url_as_people_type_it(server, machine):
     machine(remote=f"unix://{server.socket}")(1)
-    cached = machine(remote=f" {server.url.upper()}/0 ")
+    for url in (f" {server.url.upper()}/0 ", f"valkey://127.0.0.1:{server.port}"):
+        cached = machine(remote=url)
+        assert cached(1) == expected(1) and storage(cached).server_hits == 1
+
+
+def test_remotes_are_tried_in_order_and_a_hit_fills_those_before_it(server, folder, machine):
+    image = folder()
+    fresh(directory=image, remote="off")(1)
+    files = {path: path.stat().st_mtime_ns for path in image.rglob("*")}
+    with Valkey() as far:
+        machine(remote=far.url)(2)
+        cached = machine(remote=f"{server.url} {image.as_uri()}  {far.url}")
+        assert [*map(cached, (1, 2, 3))] == [*map(expected, (1, 2, 3))]
+        assert counts(cached) == (2, 1, 0) and cached.cache_info().currsize == 3
+        assert (server.client.dbsize(), far.client.dbsize()) == (3, 2)
+    assert {path: path.stat().st_mtime_ns for path in image.rglob("*")} == files
+
+
+def test_a_remote_that_fails_does_not_hide_the_next(server, machine, tmp_path, warned):
+    machine()(1)
+    remotes = f"file://{tmp_path}/no such folder, {server.url}"
+    cached = machine(remote=remotes)
     assert cached(1) == expected(1) and storage(cached).server_hits == 1
+    assert len(warned) == 1 and f"folder {tmp_path}/no such folder," in str(warned[0].message)
+    stats = python("-m", "ircache", "cache", "stats", "--json", env={"IRCACHE_REMOTE": remotes})
+    assert [each["answers"] for each in json.loads(stats.stdout)["remotes"]] == [False, True]
 
 
 def test_read_only_writes_to_neither(server, machine, monkeypatch, store):
@@ -122,28 +128,10 @@ def test_a_waiter_takes_over_at_once_if_the_body_raises(server, folder):
         assert waiter.finish() == "1 0"
 
 
-@pytest.mark.parametrize("end", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "suspended"])
-def test_a_waiter_takes_over_from_a_holder_that_is(end, server, folder):
+def test_waiters_ask_about_twice_a_second(server, folder):
     with holder_and_waiter(server, folder) as (holder, waiter):
-        holder.send_signal(end)
         start = time.monotonic()
-        assert waiter.line() == "running" and time.monotonic() - start < 20
-        assert waiter.finish() == "1 0"
-
-
-def test_a_compile_that_keeps_the_gil_outlasts_its_lease_and_waiters_stay_quiet(server, folder):
-    source = """
-        def compile():
-            import ctypes
-            if (child := os.fork()) == 0:
-                sys.exit()
-            os.waitpid(child, 0)
-            hold()
-            ctypes.PyDLL(None).sleep(17)
-        build(1, during=compile)
-    """
-    with holder_and_waiter(server, folder, source) as (holder, waiter):
-        start = time.monotonic()
+        time.sleep(3)
         holder.finish()
         assert waiter.finish() == "1 1"
     assert calls(server, "get") < 20 + 3 * (time.monotonic() - start)
@@ -192,14 +180,13 @@ def test_a_result_too_large_for_the_server_stays_on_disk(server, machine, warned
 FAILURES = {
     "down": Valkey.stop,
     "frozen": lambda server: server.process.send_signal(signal.SIGSTOP),
-    "full": lambda server: server.client.config_set("maxmemory", 1),
     "locked": lambda server: server.client.execute_command("ACL SETUSER default off"),
 }
 
 
 @pytest.mark.parametrize(
     ("failure", "during_the_body"),
-    [*((name, False) for name in FAILURES), ("down", True), ("frozen", True), ("full", True)],
+    [*((name, False) for name in FAILURES), ("down", True), ("frozen", True)],
 )
 def test_a_failing_server_costs_one_timeout_and_one_warning(
     failure, during_the_body, server, machine, warned
@@ -209,11 +196,80 @@ def test_a_failing_server_costs_one_timeout_and_one_warning(
         FAILURES[failure](server)
     assert cached(1, during=lambda: during_the_body and FAILURES[failure](server)) == expected(1)
     assert [cached(key) for key in range(20)] == [expected(key) for key in range(20)]
-    assert storage(cached).server_errors == 1 and storage(cached).disk_hits == 1
+    # A write that fails at once does not keep the next call from reading.
+    errors = 2 if (failure, during_the_body) == ("down", True) else 1
+    assert storage(cached).server_errors == errors and storage(cached).disk_hits == 1
     assert len(warned) == 1 and server.url in str(warned[0].message)
     assert time.monotonic() - start < 10
-    if failure == "full":
-        assert server.client.keys() == []
+
+
+REFUSALS = {
+    "a read-only user": "ACL SETUSER default -@all +@read +@connection",
+    "a full server": "CONFIG SET maxmemory 1",
+    "a replica": "REPLICAOF 127.0.0.1 {primary}",
+}
+
+
+@pytest.mark.parametrize("command", REFUSALS.values(), ids=REFUSALS)
+def test_a_refused_write_does_not_stop_reads(command, server, machine, warned):
+    first, second = machine(), machine()
+    first(1), first(2)
+    # This primary never answers, so the replica keeps what it has.
+    with socket.create_server(("127.0.0.1", 0)) as primary:
+        server.client.execute_command(command.format(primary=primary.getsockname()[1]))
+        assert second(1) == expected(1) and not warned
+        assert [*map(second, (3, 4, 2))] == [*map(expected, (3, 4, 2))]
+    assert (storage(second).server_hits, storage(second).server_errors) == (2, 2)
+    assert len(warned) == 1 and "goes on reading" in str(warned[0].message)
+
+
+def test_a_server_that_fills_during_the_body_keeps_no_lease(server, machine, warned):
+    assert machine()(1, during=lambda: server.client.config_set("maxmemory", 1)) == expected(1)
+    assert server.client.keys() == [] and len(warned) == 1
+
+
+def test_a_user_without_scripts_or_admin_commands_shares(server, machine, warned):
+    server.client.execute_command("ACL SETUSER default -@scripting -@transaction -@dangerous")
+    first, second = machine(), machine()
+    assert first(1, 2**21) == second(1, 2**21) == expected(1, 2**21)
+    assert storage(second).server_hits == server.client.dbsize() == 1 and not warned
+
+
+def test_an_entry_larger_than_the_servers_memory_evicts_nothing(server, machine, warned):
+    server.client.config_set("maxmemory", "6mb", "maxmemory-policy", "allkeys-lru")
+    first, second = machine(), machine()
+    for cached in (first, second):
+        for size in (100, 10**6, 8 * 10**6):
+            assert cached(1, size) == expected(1, size)
+    assert (storage(second).server_hits, storage(first).too_large_to_share) == (2, 1)
+    assert server.client.info()["evicted_keys"] == 0 and not warned
+
+
+def test_a_cut_upload_is_not_taken_for_a_large_entry(server, machine, warned):
+    with link(server.port, cut_after=500_000) as port:
+        cut = machine(remote=f"redis://127.0.0.1:{port}")
+        assert cut(1, 2**21) == expected(1, 2**21)
+    assert (storage(cut).server_errors, storage(cut).too_large_to_share) == (1, 0)
+    assert server.client.keys() == []
+
+
+def test_a_slow_link_is_waited_for_while_bytes_arrive(server, machine, warned, monkeypatch):
+    monkeypatch.setattr(Server, "timeout", 0.5)
+    with link(server.port, rate=200_000) as port:
+        first, second = (machine(remote=f"redis://127.0.0.1:{port}") for _ in range(2))
+        machine()(1, 400_000)
+        assert first(1, 400_000) == expected(1, 400_000)
+        assert first(2) == second(2)
+    assert storage(first).server_hits == storage(second).server_hits == 1 and not warned
+
+
+def test_150_threads_ask_at_once(server, machine, warned):
+    cached = machine()
+    cached(0)
+    server.client.client_pause(700)
+    with ThreadPoolExecutor(150) as pool:
+        assert [*pool.map(cached, range(1, 151))] == [*map(expected, range(1, 151))]
+    assert not [str(each.message) for each in warned] and server.client.dbsize() == 151
 
 
 def test_a_waiter_goes_on_when_the_server_dies(server, folder):
@@ -259,7 +315,8 @@ def test_tls(tmp_path, machine, warned):
     options = ["--port", 0, "--tls-port", "{port}", "--tls-auth-clients", "no"]
     with Valkey(*options, "--tls-key-file", key, "--tls-cert-file", certificate) as server:
         url = f"rediss://127.0.0.1:{server.port}"
-        first, second = (machine(remote=f"{url}?ssl_ca_certs={certificate}") for _ in range(2))
+        first = machine(remote=f"{url}?ssl_ca_certs={certificate}")
+        second = machine(remote=f"valkeys://127.0.0.1:{server.port}?ssl_ca_certs={certificate}")
         assert first(1) == second(1) == machine(remote=url)(1) == expected(1)
     assert storage(second).server_hits == 1
     assert len(warned) == 1 and "certificate verify failed" in str(warned[0].message)

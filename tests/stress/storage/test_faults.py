@@ -62,7 +62,7 @@ print(status, step)
 """
     status, steps = map(int, run(AT_LINE + source, IRCACHE_MAX_SIZE="30kB").split())
     assert status == 0 and steps > 200
-    assert own_files(store) == ["0.lock", "size.lock", "slots.lock"]
+    assert own_files(store) == ["size.lock"]
 
 
 def test_ctrl_c_at_each_step_of_a_write_that_evicts(store):
@@ -77,7 +77,7 @@ for step in itertools.count():
 print(step)
 """
     assert int(run(AT_LINE + source, IRCACHE_MAX_SIZE="30kB")) > 200
-    assert len(own_files(store)) < 10 and not list(store.rglob("*.tmp"))
+    assert own_files(store) == ["size.lock"]
 
 
 def test_eight_processes_run_each_body_once(store):
@@ -87,7 +87,7 @@ def test_eight_processes_run_each_body_once(store):
         print(build.cache_info().misses)
     """
     assert sum(map(int, together(source, [{}] * 8))) == len(entry_files(store)) == 10
-    assert len(own_files(store)) <= 2 + 8
+    assert own_files(store) == ["size.lock"]
 
 
 def test_other_keys_and_hits_do_not_wait():

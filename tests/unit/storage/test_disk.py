@@ -12,10 +12,9 @@ import pytest
 from builder import entry_files, expected, fresh
 from support import counts
 
-from ircache import persistent_cache_ir, subscribe
-from ircache._persistent.storage import locks, lookup, neighbours
+from ircache import persistent_cache_ir
+from ircache._persistent.storage import locks, lookup
 from ircache._persistent.storage.memo import DiskMemo
-from ircache._persistent.storage.remotes import SCHEMES
 from ircache._persistent.storage.settings import read_settings
 from ircache._persistent.storage.stores import Store
 
@@ -268,13 +267,11 @@ def test_a_remote_store_needs_only_get_and_put(tmp_path, monkeypatch):
         def put(self, name, data):
             self.entries[name] = data
 
-    monkeypatch.setitem(SCHEMES, "table", SCHEMES["redis"])
-    monkeypatch.setattr(lookup, "remote_at", {"table://host": (table := Table())}.get)
-    monkeypatch.setattr(neighbours, "remote_at", lookup.remote_at)
+    table, url = Table(), (tmp_path / "table").as_uri()
+    monkeypatch.setattr(lookup, "remote_at", {url: table}.get)
     for folder in "aab":
-        cached = persistent_cache_ir(abs, directory=tmp_path / folder, remote="table://host")
-        with subscribe(id):  # The miss is explained now, while the table exists.
-            assert cached(-1) == 1
+        cached = persistent_cache_ir(abs, directory=tmp_path / folder, remote=url)
+        assert cached(-1) == 1
     assert (
         len(table.entries)
         == cached.cache_stats().storage.server_hits

@@ -45,7 +45,7 @@ def test_an_unclear_time_is_an_error_that_names_the_units(text):
 @pytest.mark.parametrize("word", ["off", "0", '"False"', " none "])
 def test_a_word_turns_the_remote_off(word, monkeypatch):
     monkeypatch.setenv("IRCACHE_REMOTE", word)
-    assert not read_settings().remote
+    assert not read_settings().remotes
     monkeypatch.setenv("IRCACHE_REMOTE", "no URL, which a call would refuse")
     assert fresh(remote=word)(1)
 

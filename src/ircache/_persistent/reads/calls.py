@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..key.bytecode import names_of
 from ..key.origins import STANDARD, USER, Origin, Origins
 from ..options import PersistentOptions
+from ..storage.stores import THREAD_PREFIX
 from . import history
 from .manifest import Changed, Read, Refusal, describe
 from .observer import Observer, names_digest, variable_digest
@@ -309,7 +310,8 @@ class CallLog:
         (self.hand_over if type(pool).__name__ == "ThreadPool" else self.fork)(frame)
 
     def hand_over(self, frame: FrameType, *_: Any, **__: Any) -> None:
-        older = set(threading.enumerate()) - self._recording.threads
+        threads = {t for t in threading.enumerate() if not t.name.startswith(THREAD_PREFIX)}
+        older = threads - self._recording.threads
         if older and self.reader(frame):
             action = f"the body may hand work to the older thread {older.pop().name}"
             self.unseen(action, ", or use a ThreadPoolExecutor")

@@ -16,16 +16,14 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ..._core.records import Source
 from .entry import HEADER_SIZE, Damaged, Record, parse_record, payload_start
 from .files import create_file, make_store_folder, make_subfolder, open_file, remove, scan
 from .ledger import Ledger, Stored
-from .locks import LockFile, Slots, locked, temporary_path
+from .locks import EntryLock, ScratchLock, locked, sweep
 from .stores import Lease, Store
-
-T = TypeVar("T")
 
 SUFFIX = ".ircache"
 _GROUP = re.compile("[0-9a-f]{16}")
@@ -52,7 +50,6 @@ class Disk(Store):
         self.max_size = max_size
         self.evicted: list[Removed] = []
         self.own_folder = os.path.join(directory, ".ircache")
-        self._leases: dict[str, LockFile] = {}
 
     def get(self, name: str) -> bytes | None:
         try:
@@ -69,20 +66,9 @@ class Disk(Store):
     def touch(self, name: str) -> None:
         _mark_used(self._path(name))
 
-    def lease(self, name: str) -> Lease | None:
-        if slot := self._claim(name):
-            self._leases[name] = slot
-        return slot
-
-    def _claim(self, name: str) -> LockFile | None:
-        def claim() -> LockFile | None:
-            self.make_folders()
-            return Slots(self.own_folder).claim(name)
-
-        return self._with_space(claim)
-
-    def wait(self, name: str) -> bytes | None:
-        return Slots(self.own_folder).wait(name)
+    def lease(self, name: str) -> Lease:
+        self.make_folders()
+        return EntryLock(self.own_folder, name)
 
     def count(self, group: str) -> int:
         """The number of entries in a group."""
@@ -119,24 +105,31 @@ class Disk(Store):
         return self._remove_many(self.entries(group))
 
     def put(self, name: str, data: bytes) -> None:
-        if slot := self._leases.get(name):
-            if not slot.file.closed:  # It is closed in a child that the body forked.
-                self._write(name, data, temporary_path(slot))
-        # Without the lease, a slot is still needed for its temporary file.
-        elif slot := self._claim(os.urandom(16).hex()):
-            with contextlib.closing(slot):
-                self._write(name, data, temporary_path(slot))
-
-    def _write(self, name: str, data: bytes, temporary: str) -> None:
-        """Store an entry, if it can fit, by way of a temporary file that only the caller uses."""
         if len(data) > self.max_size:
             return
+        lock = ScratchLock(self.own_folder)
+
+        def claim() -> None:
+            self.make_folders()
+            lock.acquire()
+
+        try:
+            try:
+                self._with_space(claim)
+                self._write(name, data, lock.temporary)
+            finally:
+                lock.release()
+        finally:
+            lock.release()  # An interrupt may have ended the first call.
+
+    def _write(self, name: str, data: bytes, temporary: str) -> None:
+        """Store an entry by way of a temporary file that only the caller uses."""
         written = 0
 
         def write() -> None:
             nonlocal written
             self.make_folders()  # The user may have deleted the store while the body ran.
-            remove(temporary)  # The slot's last holder may have been killed.
+            remove(temporary)  # The first try may have left it.
             with create_file(temporary) as file, memoryview(data) as view:
                 written = 0
                 while written < len(data):
@@ -150,14 +143,9 @@ class Disk(Store):
             _mark_used(temporary)
             os.replace(temporary, self._path(name))
 
-        try:
-            self._with_space(write, lambda: len(data) - written)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                os.remove(temporary)
-            raise
+        self._with_space(write, lambda: len(data) - written)
 
-    def _with_space(self, write: Callable[[], T], lacking: Callable[[], int] = int) -> T:
+    def _with_space(self, write: Callable[[], None], lacking: Callable[[], int] = int) -> None:
         """Write. If the disk or the quota is full, evict the bytes that lack, and write again."""
         try:
             return write()
@@ -170,7 +158,7 @@ class Disk(Store):
                 raise
         kept = (1 - _FREED_SHARE) * (total - lacking())
         self.evicted += self._remove_many(entries[: _excess(entries, kept)])
-        return write()
+        write()
 
     def _make_room(self, ledger: Ledger, name: str, size: int) -> None:
         """Count a new entry, and evict others if it does not fit."""
@@ -207,7 +195,7 @@ class Disk(Store):
             self._remove_empty_folders(removed)
 
         if os.path.isdir(self.own_folder):
-            Slots(self.own_folder).sweep()
+            sweep(self.own_folder)
             self._with_ledger(finish)
         return removed
 

@@ -1,134 +1,164 @@
 """The operating system's locks, which let one caller at a time make an entry.
 
-A lock file for each key would pile up, and deleting one lets two callers in. A fixed number of them
-would make unrelated compiles wait for each other. So the files are numbered slots. A caller locks a
-free slot and writes the entry's name and a random token in it, and any other that finds this name
-in a locked slot waits. No slot is ever deleted, and there are as many as there have been callers at
-once.
-
-Each slot has one temporary file, so those that killed writers leave do not pile up either.
+Each entry that is being made has a lock file, which names its holder. So does each temporary file.
+The holder removes the file before it unlocks, so a lock counts only while its file has its name.
 """
 
 import contextlib
 import errno
 import fcntl
+import functools
 import io
-import itertools
 import os
+import re
 import time
 import weakref
 from collections.abc import Iterator
 
+from . import activity
 from .files import open_file, open_or_create, remove
-from .stores import Lease
+from .stores import Lease, Outcome
 
 _PATIENCE = 30.0  # For a lock that is held only briefly. Its holder may have been suspended.
 _LONGEST_POLL = 0.05
-_TOKEN_SIZE = 8
+_LOCK_NAME = re.compile(r"([0-9a-f]+)\.lock")
+# This has the holder's process space, its process id, and the time at which it took the lock.
+_HOLDER = re.compile(r"(\S+) (\d+) (\d+\.\d+)\n")
 
 _open_files: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
 
 
-class LockFile(Lease):
-    """An open lock file. Closing it releases its lock, if it has one."""
+def locked(path: str) -> io.FileIO:
+    """Take a lock that nobody keeps for long. Closing the file releases it.
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.file = open_or_create(path)
-        self._is_locked = False
-        _open_files.add(self.file)
-
-    def try_lock(self) -> bool:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._is_locked = True
-        return self._is_locked
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError), contextlib.closing(self.file):
-            if self._is_locked and not self.file.closed:
-                # Closing is not enough while a child that native code forked shares the file.
-                fcntl.flock(self.file, fcntl.LOCK_UN)
-
-    release = close
-
-
-@contextlib.contextmanager
-def locked(path: str) -> Iterator[io.FileIO]:
-    """Hold a lock that nobody keeps for long."""
-    with contextlib.closing(LockFile(path)) as lock:
-        deadline = time.monotonic() + _PATIENCE
-        for pause in _pauses():
-            if lock.try_lock():
-                break
+    Use it in a `with` block. A file's exit is native code, which an interrupt cannot skip.
+    """
+    _open_files.add(file := open_or_create(path))
+    try:
+        deadline, pauses = time.monotonic() + _PATIENCE, _pauses()
+        while not _try_lock(file):
             if time.monotonic() > deadline:
                 raise TimeoutError(errno.ETIMEDOUT, "another process does not release", path)
-            time.sleep(pause)
-        yield lock.file
+            time.sleep(next(pauses))
+        return file
+    except BaseException:
+        file.close()
+        raise
 
 
-class Slots:
-    """The slots in one folder, which must exist."""
+class EntryLock(Lease):
+    """The lease of one entry, in a folder that must exist."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, folder: str, name: str = "") -> None:
+        self._folder, self._name = folder, name.replace("/", "")
+        self._file: io.FileIO | None = None
 
-    def claim(self, name: str) -> LockFile | None:
-        """Lock a slot for this entry, or return None if another caller has one."""
-        with locked(os.path.join(self._folder, "slots.lock")):
-            self.sweep()
-            if any(_holder(path, name) for path in self._paths(".lock")):
-                return None
-            for number in itertools.count():
-                with contextlib.ExitStack() as unless_kept:
-                    slot = LockFile(os.path.join(self._folder, f"{number}.lock"))
-                    unless_kept.callback(slot.close)
-                    if slot.try_lock():
-                        # NFS shows a write to other machines only when its file is closed.
-                        with open_file(slot.path, "r+") as file:
-                            file.write(name.encode() + os.urandom(_TOKEN_SIZE))
-                        unless_kept.pop_all()
-                        break
-            return slot
+    @property
+    def temporary(self) -> str:
+        """Where the holder may write an entry, before it is renamed into place."""
+        return os.path.join(self._folder, f"{self._name}.tmp")
 
-    def wait(self, name: str) -> bytes | None:
-        """Wait for the entry's lease to end, and return its token. No file stays open meanwhile."""
-        with contextlib.suppress(FileNotFoundError):  # The user has deleted the store.
-            for path in self._paths(".lock"):
-                if token := _holder(path, name):
-                    for pause in _pauses():
-                        time.sleep(pause)
-                        if _holder(path, name) != token:
-                            return token
+    @property
+    def _path(self) -> str:
+        return os.path.join(self._folder, f"{self._name}.lock")
+
+    def acquire(self) -> bool:
+        try:
+            self._file = file = open_or_create(self._path)
+        except FileNotFoundError:
+            if os.path.isdir(self._folder):  # Its holder has just removed it.
+                return False
+            raise
+        _open_files.add(file)
+        if not _owns(file):
+            file.close()
+            return False
+        with contextlib.suppress(OSError):  # The disk may be full.
+            file.write(f"{_space()} {os.getpid()} {time.monotonic():f}\n".encode())
+            # NFS shows a write to other machines only when a descriptor is closed.
+            os.close(os.dup(file.fileno()))
+        return True
+
+    def wait(self, deadline: float) -> Outcome:
+        first, pauses = self._holder(), _pauses()
+        if first is None:
+            return Outcome.NOT_HELD
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(next(pauses), left))
+            holder = self._holder()
+            if holder is None or first not in ("", holder):
+                return Outcome.RELEASED
+            if _is_idle(first := holder):
+                return Outcome.IDLE
+        return Outcome.TIMED_OUT
+
+    def release(self) -> None:
+        if (file := self._file) and not file.closed:
+            with contextlib.suppress(OSError):
+                if _owns(file):
+                    remove(self.temporary)
+                    remove(self._path)
+            with contextlib.suppress(OSError), file:
+                # Closing is not enough while a child that native code forked shares the file.
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+    def remove_if_abandoned(self) -> None:
+        with contextlib.suppress(OSError), open_file(self._path, "r+") as self._file:
+            _open_files.add(self._file)
+            self.release()
+
+    def _holder(self) -> str | None:
+        """What the holder has written, or None if there is no holder."""
+        with contextlib.suppress(FileNotFoundError), open_file(self._path, "r+") as file:
+            _open_files.add(file)
+            if not _try_lock(file):
+                with contextlib.suppress(OSError):  # SMB refuses to read a locked file.
+                    return file.read(256).decode(errors="replace")
+                return ""
         return None
 
-    def sweep(self) -> None:
-        """Remove the temporary files of writers that have died."""
-        for path in self._paths(".tmp"):
-            with contextlib.closing(LockFile(f"{path.removesuffix('.tmp')}.lock")) as slot:
-                if slot.try_lock():
-                    remove(path)
 
-    def _paths(self, suffix: str) -> list[str]:
-        return [
-            os.path.join(self._folder, name)
-            for name in os.listdir(self._folder)
-            if name.endswith(suffix) and name.removesuffix(suffix).isdecimal()
-        ]
+class ScratchLock(EntryLock):
+    """The lock of a new name, which keeps `sweep` away from a writer's temporary file."""
+
+    def acquire(self) -> bool:
+        sweep(self._folder)
+        while True:  # Another caller's `sweep` may take the new file first.
+            self._name = os.urandom(16).hex()
+            if super().acquire():
+                return True
 
 
-def temporary_path(slot: LockFile) -> str:
-    """Where the holder of a slot writes its entry, before it is renamed into place."""
-    return f"{slot.path.removesuffix('.lock')}.tmp"
+def sweep(folder: str) -> None:
+    """Remove the locks and temporary files of holders that have died."""
+    for match in filter(None, map(_LOCK_NAME.fullmatch, os.listdir(folder))):
+        EntryLock(folder, match[1]).remove_if_abandoned()
 
 
-def _holder(path: str, name: str) -> bytes | None:
-    """The token in a slot, if the slot is locked for this entry."""
-    with contextlib.closing(LockFile(path)) as slot:
-        if slot.file.read(len(name)) != name.encode():
-            return None
-        token = slot.file.read(_TOKEN_SIZE)
-        return None if slot.try_lock() else token
+# Waiters share what they see, so one idle process costs one wait for all of its entries.
+_activity_of = functools.lru_cache(maxsize=64)(activity.Activity)
+_space = functools.cache(activity.process_space)
+
+
+def _is_idle(holder: str) -> bool:
+    """Whether the holder is seen to do no work. One in another container or machine is not seen."""
+    match = _HOLDER.match(holder)
+    if not match or match[1] != _space() or activity.state(process := int(match[2])) == "X":
+        return False
+    since = max(float(match[3]), _activity_of(process).last_work())
+    return time.monotonic() - since >= activity.IDLE_SECONDS
+
+
+def _owns(file: io.FileIO) -> bool:
+    return _try_lock(file) and os.fstat(file.fileno()).st_nlink > 0
+
+
+def _try_lock(file: io.FileIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _pauses() -> Iterator[float]:
@@ -142,6 +172,7 @@ def _close_in_child() -> None:
     """A child that kept these files open would keep its parent's locks after the parent died."""
     for file in list(_open_files):
         file.close()
+    _space.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,7 @@
 """The keys of a function's other entries, which explain a miss."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -30,15 +31,16 @@ def keys_near(settings: Settings, name: str) -> Iterator[Iterable[StoredKey]]:
     """For each store in turn, some keys of the function that the entry `name` is of."""
     group, disk = name.partition("/")[0], Disk(settings.directory, settings.max_size)
     yield _keys(disk, group, _MOST_ON_DISK, disk.record)
-    if settings.remote and (store := remote_at(settings.remote)).is_available():
+    for store in map(remote_at, settings.remotes):
+        if store.is_available():
+            yield _keys(store, group, _MOST_REMOTE, functools.partial(_record, store, settings))
 
-        def record(name: str) -> Record | None:
-            with contextlib.suppress(Damaged, TooLarge):
-                if data := store.get(name):
-                    return unpack(name, data, settings.secret)[0]
-            return None
 
-        yield _keys(store, group, _MOST_REMOTE, record)
+def _record(store: Store, settings: Settings, name: str) -> Record | None:
+    with contextlib.suppress(Damaged, TooLarge):
+        if data := store.get(name):
+            return unpack(name, data, settings.secret)[0]
+    return None
 
 
 def _keys(

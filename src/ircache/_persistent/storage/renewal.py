@@ -1,18 +1,35 @@
-"""Renewing a lease from a small child process.
+"""Renewing this process's leases on servers, from a small helper process.
 
 MLIR's bindings keep the GIL while passes run, so a thread could not renew a lease during the very
-compile that it is for. This file is also the child's script, so it imports nothing of ircache.
+compile that it is for. The helper starts with the first lease, and ends with its holder. It is not
+the holder's child, since a body may wait for all of those.
 """
 
+import atexit
 import contextlib
+import functools
+import json
 import os
 import select
+import socket
 import sys
-from collections.abc import Iterator
+import threading
+import time
 from typing import Any
 
-LEASE_SECONDS = 15
-_RENEW_SECONDS = 3
+from . import activity
+
+LEASE_SECONDS = 15.0
+_RENEWALS = 5  # In the time that one lease lasts.
+_LONGEST_MESSAGE = 2**16
+_SCRIPT = f"""import os, sys
+if not os.fork():
+    holder, lease, idle, *sys.path = sys.argv[1:]
+    import {__name__} as renewal
+    renewal.LEASE_SECONDS, renewal.activity.IDLE_SECONDS = float(lease), float(idle)
+    renewal.serve(int(holder))
+os._exit(0)
+"""
 
 
 def connect(url: str, timeout: float) -> Any:
@@ -25,63 +42,120 @@ def connect(url: str, timeout: float) -> Any:
         url,
         socket_timeout=timeout,
         socket_connect_timeout=timeout,
+        max_connections=2**31,
         retry=Retry(NoBackoff(), 0),
         protocol=2,
     )
 
 
-@contextlib.contextmanager
-def renewing(url: str, key: str, token: str) -> Iterator[None]:
-    """Keep a lease for as long as the block runs.
+class _Helper:
+    """The holder's side. If no helper can be told, a lease runs out, and a body may run twice."""
 
-    If no child can be started, the lease runs out, and another machine may run the body as well.
-    """
-    import json
-    import subprocess
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._socket: socket.socket | None = None
 
-    with contextlib.ExitStack() as stack:
+    def renew(self, token: str, url: str, key: str) -> None:
+        """Keep a lease for as long as this process works."""
         # In a frozen or embedded Python, `sys.executable` is the application itself.
         if "python" in os.path.basename(sys.executable or "").lower():
-            with contextlib.suppress(OSError):
-                child = subprocess.Popen(
-                    [sys.executable, "-S", "-P", __file__, str(os.getpid())],
-                    bufsize=0,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
-                stack.enter_context(child)
-                stack.callback(child.kill)
-                assert child.stdin
-                # The URL goes through the pipe, since any user can read a command line.
-                job = [[path for path in sys.path if isinstance(path, str)], url, key, token]
-                child.stdin.write(f"{json.dumps(job)}\n".encode())
-        yield
+            with self._lock, contextlib.suppress(OSError):
+                # The URL goes through the socket, since any user can read a command line.
+                if not self._send(token, url, key):
+                    self._start()
+                    self._send(token, url, key)
 
+    def forget(self, token: str) -> None:
+        with contextlib.suppress(OSError):
+            self._send(token)
 
-def _renew(parent: int) -> None:
-    job = sys.stdin.readline()
-    # The pipe closes when the parent dies, unless a child that it forked is still alive.
-    while not select.select([sys.stdin], [], [], _RENEW_SECONDS)[0] and os.getppid() == parent:
-        import json
+    def close(self) -> None:
+        self._lock = threading.RLock()  # In a forked child, another thread may have held it.
+        if self._socket:
+            self._socket.close()
+        self._socket = None
 
-        sys.path[:], url, key, token = json.loads(job)
-        if not _is_suspended(parent):
-            with contextlib.suppress(Exception), connect(url, _RENEW_SECONDS) as client:
-                lock = client.lock(key, timeout=LEASE_SECONDS)
-                lock.local.token = token
-                lock.reacquire()
-
-
-def _is_suspended(process: int) -> bool:
-    """A cluster must not wait for a process that Ctrl-Z or a debugger has stopped."""
-    try:
-        with open(f"/proc/{process}/stat", "rb") as status:
-            return status.read().rpartition(b")")[2].split()[0] in b"Tt"
-    except OSError:
+    def _send(self, *message: str) -> bool:
+        """Return whether there is a helper."""
+        if self._socket:
+            with contextlib.suppress(ConnectionError):
+                flags = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
+                return bool(self._socket.send(json.dumps(message).encode(), flags))
         return False
 
+    def _start(self) -> None:
+        import subprocess
 
-if __name__ == "__main__":
-    _renew(int(sys.argv[1]))
+        if self._socket:
+            self._socket.close()
+        self._socket, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket.setblocking(False)
+        root = __file__.rsplit(os.sep, __name__.count(".") + 1)[0]
+        arguments = [os.getpid(), LEASE_SECONDS, activity.IDLE_SECONDS, *sys.path, root]
+        with far:
+            subprocess.run(
+                [sys.executable, "-S", "-P", "-c", _SCRIPT, *map(str, arguments)],
+                stdin=far.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+
+helper = _Helper()
+atexit.register(helper.close)
+os.register_at_fork(after_in_child=helper.close)
+
+
+def serve(holder: int) -> None:
+    """Be the helper, until the holder has gone."""
+    os.set_blocking(0, True)
+    leases: dict[str, tuple[str, str, float]] = {}
+    watched, interval = activity.Activity(holder), LEASE_SECONDS / _RENEWALS
+    due = time.monotonic() + interval
+    while True:
+        if (pause := due - time.monotonic()) > 0 and select.select([0], [], [], pause)[0]:
+            if not (message := os.read(0, _LONGEST_MESSAGE)):
+                return
+            token, *place = json.loads(message)
+            if place:
+                leases[token] = place[0], place[1], time.monotonic()
+            else:
+                leases.pop(token, None)
+            continue
+        # The socket stays open after the holder's death, if a child that native code forked has it.
+        if (state := activity.state(holder)) in "XZ" or _is_waited_for(holder):
+            return
+        if leases and state not in "Tt":  # It is not stopped by Ctrl-Z or a debugger.
+            _renew(leases, watched.last_work())
+        due = time.monotonic() + interval
+
+
+def _renew(leases: dict[str, tuple[str, str, float]], last_work: float) -> None:
+    """Extend each lease, though not past the time at which its holder would count as idle."""
+    failed = set()
+    for token, (url, key, taken) in leases.copy().items():
+        left = max(taken, last_work) + activity.IDLE_SECONDS - time.monotonic()
+        try:
+            if url in failed:
+                continue
+            if left <= 0 or _client(url).get(key) != token.encode():
+                del leases[token]
+            else:
+                _client(url).pexpire(key, round(1000 * min(left, LEASE_SECONDS)))
+        except Exception:
+            failed.add(url)
+
+
+@functools.cache
+def _client(url: str) -> Any:
+    return connect(url, LEASE_SECONDS / _RENEWALS)
+
+
+def _is_waited_for(holder: int) -> bool:
+    """A container's first process adopts the helper, and may wait for it as its last child."""
+    return (
+        os.getppid() == holder
+        and activity.children(holder) == [os.getpid()]
+        and any(call == b"do_wait" for _, call in activity.thread_files(holder, "wchan"))
+    )

@@ -2,6 +2,9 @@
 
 ircache:<name>         An entry, or a note that it is too large to share.
 ircache:<name>:lease   A random token of the caller that is making it.
+
+It needs no scripts and no transactions, which a server may forbid. So a lease is checked and then
+changed in two steps. If it runs out between them, the worst is that a body runs twice.
 """
 
 import contextlib
@@ -13,22 +16,22 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from . import renewal
 from .entry import Damaged, TooLarge
-from .renewal import LEASE_SECONDS, connect, renewing
-from .stores import Lease, Store
+from .network import LONGEST_REQUEST, THREAD_NAME, Answer, NetworkStore
+from .stores import Lease, Outcome, WriteRefused
 
 T = TypeVar("T")
 
 MAX_SHARED = 2**29  # The largest value that a server takes by default.
 EXPIRY_SECONDS = 7 * 24 * 3600
-TIMEOUT_SECONDS = 2.0
-REST_SECONDS = 30.0
 
-_SLOWEST_RATE = 8 * 2**20  # A transfer gets one more second for each of this many bytes.
-_SMALLEST_LIMIT = 2**20 - 1024  # No server can be set to refuse a value of this size.
+# A server holds a second copy of a value while it sends it, and evicts others to make room.
+_MEMORY_SHARE = 1 / 3
+_SMALLEST_LIMIT = 2**19  # A server is not asked whether it takes a value smaller than this.
+_STALE_SECONDS = 60.0  # A load balancer may drop a connection that is idle for longer.
 _SHORTEST_POLL = 0.02
 _LONGEST_POLL = 0.5
-_TICK = 0.1
 # These bound the search for a function's entries on a server that holds much else.
 _MOST_SCANS = 100
 _KEYS_PER_SCAN = 1000
@@ -36,39 +39,35 @@ _TOO_LARGE = b"too large to share"
 _TOO_LARGE_SECONDS = 3600
 
 
-class ServerError(OSError):
-    """A request failed. The message holds no password."""
-
-
-class Server(Store):
-    """After a failure it is not available for a while."""
+class Server(NetworkStore):
+    kind = "server"
+    timeout = 2.0
 
     def __init__(self, url: str) -> None:
-        parts = urlsplit(url)
-        self.url = url
+        super().__init__()
+        self._parts = parts = urlsplit(url)
+        self.url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
         self.location = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-        # In `redis://word@host`, the word may be a password that lacks its colon.
-        passwords = [parts.password or parts.username or ""]
-        for name, values in parse_qs(parts.query).items():
-            passwords += values if "password" in name else []
-        self._passwords = {form for text in passwords if text for form in (text, unquote(text))}
-        self._rests_until = 0.0
-        self._is_silent = False
         self._connection: tuple[int, Any] | None = None
+        self._last_use = 0.0
 
-    def is_available(self) -> bool:
-        return time.monotonic() >= self._rests_until
+    def secrets(self) -> Iterator[str]:
+        # In `redis://word@host`, the word may be a password that lacks its colon.
+        password = self._parts.password or self._parts.username or ""
+        yield from (password, unquote(password))
+        for name, values in parse_qs(self._parts.query).items():
+            yield from values if "password" in name else ()
 
     def ping(self) -> None:
-        self.ask(lambda client: client.ping())
+        self.read(lambda client: client.ping())
 
     def get(self, name: str) -> bytes | None:
         """Return the entry or None, or raise `TooLarge` if its maker could not share it."""
         # The size comes first, since it bounds both the memory and the time of the transfer.
-        size = self.ask(lambda client: client.strlen(_key(name)))
+        size = self.read(lambda client: client.strlen(_key(name)))
         if size > MAX_SHARED:
             raise Damaged("has the wrong length")
-        data = self.ask(lambda client: client.get(_key(name)), size) if size else None
+        data = self.read(lambda client: client.get(_key(name)), size) if size else None
         if data == _TOO_LARGE:
             raise TooLarge("the server takes no value so large")
         return data
@@ -76,115 +75,112 @@ class Server(Store):
     def names(self, group: str) -> Iterator[str]:
         cursor, pattern = 0, _key(f"{group}/{'?' * 64}")
         for _ in range(_MOST_SCANS):
-            cursor, keys = self.ask(functools.partial(_scan, cursor, pattern))
+            cursor, keys = self.read(functools.partial(_scan, cursor, pattern))
             yield from (os.fsdecode(key).removeprefix(_key("")) for key in keys)
             if not cursor:
                 return
 
     def touch(self, name: str) -> None:
-        self.ask(lambda client: client.expire(_key(name), EXPIRY_SECONDS))
+        with contextlib.suppress(WriteRefused):  # A hit on a replica is no failure.
+            self.write(lambda client: client.expire(_key(name), EXPIRY_SECONDS))
 
-    def lease(self, name: str) -> "_Lease | None":
-        lease = _Lease(self, name)
-        return lease if lease.acquire() else None
-
-    def wait(self, name: str) -> bytes | None:
-        key, pause = _lease_key(name), _SHORTEST_POLL
-        token: bytes | None = self.ask(lambda client: client.get(key))
-        # A lease that never expires is not ircache's, and nobody would release it.
-        if self.ask(lambda client: client.ttl(key)) == -1:
-            self.ask(lambda client: client.expire(key, LEASE_SECONDS))
-        while token is not None:
-            # The random part spreads out the machines that started together.
-            time.sleep(pause * (1 - os.urandom(1)[0] / 1024))
-            if self.ask(lambda client: client.get(key)) != token:
-                break
-            pause = min(pause * 1.5, _LONGEST_POLL)
-        return token
+    def lease(self, name: str) -> Lease:
+        return _Lease(self, f"{_key(name)}:lease")
 
     def put(self, name: str, data: bytes) -> None:
         """Store the entry. If it is too large, raise `TooLarge`, and leave a note in its place.
 
         The note lets the other machines run the body at once, instead of in turn under the lease.
         """
-
-        def store(client: Any) -> bool:
-            import redis
-
-            if len(data) <= MAX_SHARED:
-                try:
-                    return bool(client.set(_key(name), data, ex=EXPIRY_SECONDS))
-                except (redis.ConnectionError, redis.ResponseError) as error:
-                    # A server hangs up on a value that is over its `proto-max-bulk-len`.
-                    hung_up = isinstance(error, redis.ConnectionError) or "Protocol" in str(error)
-                    if not hung_up or len(data) < _SMALLEST_LIMIT:
-                        raise
-                    client.connection_pool.disconnect(inuse_connections=False)
-            client.set(_key(name), _TOO_LARGE, ex=_TOO_LARGE_SECONDS)
-            return False
-
-        if not self.ask(store, min(len(data), MAX_SHARED)):
+        key, size = _key(name), len(data)
+        if size >= _SMALLEST_LIMIT and not self.write(lambda client: _takes(client, key, size)):
+            self.write(lambda client: client.set(key, _TOO_LARGE, ex=_TOO_LARGE_SECONDS))
             raise TooLarge("the server takes no value so large")
+        self.write(lambda client: client.set(key, data, ex=EXPIRY_SECONDS), size)
 
-    def ask(self, request: Callable[[Any], T], size: int = 0) -> T:
-        """Make a request of about `size` bytes, within a time limit, or raise `ServerError`."""
-        # The holder of a lease may go on using a server that refuses, but not a silent one.
-        if self._is_silent and not self.is_available():
-            raise ServerError("it did not answer the last request")
-        try:
-            run = functools.partial(request, self._client())
-            return _within(TIMEOUT_SECONDS + size / _SLOWEST_RATE, run)
-        except Exception as error:  # Bad options in the URL raise much else besides `RedisError`.
-            self._rests_until = time.monotonic() + REST_SECONDS
-            message = str(error) or type(error).__name__
-            self._is_silent = isinstance(error, TimeoutError)
-        for password in sorted(self._passwords, key=len, reverse=True):
-            message = message.replace(password, "***")
-        raise ServerError(message.rstrip("."))
+    def read(self, request: Callable[[Any], T], size: int = 0) -> T:
+        return self.ask(lambda answer: self._start(request, answer), size, is_write=False)
+
+    def write(self, request: Callable[[Any], T], size: int = 0) -> T:
+        return self.ask(lambda answer: self._start(request, answer), size, is_write=True)
+
+    def _start(self, request: Callable[[Any], T], answer: Answer[T]) -> None:
+        client = self._client()
+
+        def run() -> None:
+            with answer.giving() as give:
+                give(request(client))
+
+        threading.Thread(target=run, name=THREAD_NAME, daemon=True).start()
 
     def _client(self) -> Any:
         # A forked child makes its own, since a thread of its parent may have held the pool's lock.
         if self._connection is None or self._connection[0] != os.getpid():
-            longest = TIMEOUT_SECONDS + MAX_SHARED / _SLOWEST_RATE
-            self._connection = os.getpid(), connect(self.url, longest)
-        return self._connection[1]
+            client = renewal.connect(self.url, LONGEST_REQUEST)
+            self._connection = os.getpid(), client
+        client = self._connection[1]
+        if time.monotonic() - self._last_use > _STALE_SECONDS:
+            client.connection_pool.disconnect(inuse_connections=False)
+        self._last_use = time.monotonic()
+        return client
 
 
 class _Lease(Lease):
-    def __init__(self, server: Server, name: str) -> None:
-        self._server = server
-        self._name = name
+    def __init__(self, server: Server, key: str) -> None:
+        self._server, self._key = server, key
         self._token = os.urandom(16).hex()
+        # This is the id of the process that may hold it.
         self._holder: int | None = None
-        self._renewal = contextlib.ExitStack()
-        self._lock: Any = None
+        # After an interrupt, the request that takes it may still be under way.
+        self._taking = threading.Lock()
 
     def acquire(self) -> bool:
-        key = _lease_key(self._name)
-
-        def acquire(client: Any) -> bool:
-            self._lock = client.lock(key, timeout=LEASE_SECONDS, thread_local=False)
-            return bool(self._lock.acquire(blocking=False, token=self._token))
-
-        if not self._server.ask(acquire):
-            return False
         self._holder = os.getpid()
-        self._renewal.enter_context(renewing(self._server.url, key, self._token))
-        return True
+        if is_held := self._server.write(self._take):
+            renewal.helper.renew(self._token, self._server.url, self._key)
+        return is_held
+
+    def _take(self, client: Any) -> bool:
+        with self._taking:
+            if self._holder and not client.set(self._key, self._token, nx=True, px=_lease_time()):
+                self._holder = None
+            return self._holder is not None
+
+    def wait(self, deadline: float) -> Outcome:
+        token, expiry, pause = self._read_token(), 0.0, _SHORTEST_POLL
+        if token is None:
+            return Outcome.NOT_HELD
+        while (now := time.monotonic()) < deadline:
+            if now + 2 * _LONGEST_POLL > expiry:
+                expiry = now + self._seconds_left()
+            # The random part spreads out the machines that started together.
+            time.sleep(min(pause * (1 - os.urandom(1)[0] / 1024), deadline - now))
+            if self._read_token() != token:
+                return Outcome.EXPIRED if now < expiry <= time.monotonic() else Outcome.RELEASED
+            pause = min(pause * 1.5, _LONGEST_POLL)
+        return Outcome.TIMED_OUT
+
+    def _read_token(self) -> object:
+        return self._server.read(lambda client: client.get(self._key))
+
+    def _seconds_left(self) -> float:
+        left: int = self._server.read(lambda client: client.pttl(self._key))
+        if left == -1:  # A lease that never expires is not ircache's, and nobody would release it.
+            self._server.write(lambda client: client.pexpire(self._key, _lease_time()))
+        return left / 1000
 
     def release(self) -> None:
-        if self._holder != os.getpid():  # It is released, or this is a child that the body forked.
-            return
-        self._holder = None
-        self._renewal.close()
-        with contextlib.suppress(ServerError):  # The lease will expire.
-            self._server.ask(self._release)
+        if self._holder == os.getpid():  # This is no child that the body forked.
+            renewal.helper.forget(self._token)
+            with contextlib.suppress(OSError):  # The lease will expire.
+                self._server.write(self._drop)
+            self._holder = None
 
-    def _release(self, client: Any) -> None:
-        from redis.exceptions import LockNotOwnedError
-
-        with contextlib.suppress(LockNotOwnedError):  # It ran out, and may be another's by now.
-            self._lock.release()
+    def _drop(self, client: Any) -> None:
+        with self._taking:
+            self._holder = None
+        if client.get(self._key) == self._token.encode():  # It may have run out.
+            client.delete(self._key)
 
 
 def _key(name: str) -> str:
@@ -199,31 +195,22 @@ def _scan(cursor: int, pattern: str, client: Any) -> Any:
     return 0, []
 
 
-def _lease_key(name: str) -> str:
-    return f"ircache:{name}:lease"
+def _lease_time() -> int:
+    return round(1000 * renewal.LEASE_SECONDS)
 
 
-def _within(seconds: float, request: Callable[[], T]) -> T:
-    """Run a request on another thread, and stop waiting for it after a time.
+def _takes(client: Any, key: str, size: int) -> bool:
+    """Whether the server has room for a value of this size, as far as this user may ask."""
+    import redis
 
-    A socket's timeout would bound neither the lookup of a name nor an answer that trickles in.
-    """
-    results: list[T] = []
-    errors: list[Exception] = []
-
-    def run() -> None:
-        try:
-            results.append(request())
-        except Exception as error:
-            errors.append(error)
-
-    thread = threading.Thread(target=run, name="ircache-server", daemon=True)
-    thread.start()
-    # Counting ticks leaves out the time for which a compile on a third thread keeps the GIL.
-    for _ in range(round(seconds / _TICK)):
-        thread.join(_TICK)
-        if results:
-            return results.pop()
-        if errors:
-            raise errors.pop()
-    raise TimeoutError(f"no answer in {seconds:.0f} s")
+    # A server hangs up on a value over its `proto-max-bulk-len`, just as a broken link does.
+    # `CONFIG` is often forbidden, but `GETBIT` refuses an offset past the same limit.
+    try:
+        client.getbit(key, 8 * size - 1)
+    except redis.ResponseError as error:
+        if "out of range" in str(error):
+            return False
+    with contextlib.suppress(redis.ResponseError):
+        if memory := client.info("memory").get("maxmemory"):
+            return bool(size <= min(memory * _MEMORY_SHARE, MAX_SHARED))
+    return size <= MAX_SHARED

@@ -24,14 +24,14 @@ DEFAULT_MAX_WAIT = 600.0
 
 @dataclass(frozen=True)
 class Settings:
-    """Where entries are kept, and how. The URL and the secret stay out of its `repr`."""
+    """Where entries are kept, and how. The URLs and the secret stay out of its `repr`."""
 
     directory: str
     max_size: int
     max_wait: float  # In seconds.
     read_only: bool
     on_miss: OnMiss
-    remote: str | None = field(repr=False)
+    remotes: tuple[str, ...] = field(repr=False)
     secret: bytes | None = field(repr=False)
 
 
@@ -48,16 +48,14 @@ def read_settings(directory: str | None = None, remote: str | None = None) -> Se
         variable("IRCACHE_MAX_WAIT", parse_timeout, DEFAULT_MAX_WAIT),
         env_flag("IRCACHE_READ_ONLY"),
         variable("IRCACHE_ON_MISS", functools.partial(parse_choice, get_args(OnMiss)), "compile"),
-        parse_remote(remote, "remote=")
-        if remote
-        else variable("IRCACHE_REMOTE", parse_remote, None),
+        parse_remote(remote, "remote=") if remote else variable("IRCACHE_REMOTE", parse_remote, ()),
         variable("IRCACHE_SECRET", lambda text, _: os.fsencode(text), None),
     )
 
 
-def parse_remote(text: str, setting: str) -> str | None:
-    """The checked URL, or None for a word such as `off`."""
-    return None if as_switch(text) is False else check_remote(text, setting)
+def parse_remote(text: str, setting: str) -> tuple[str, ...]:
+    """The checked URLs. A word such as `off` gives none."""
+    return () if as_switch(text) is False else check_remote(text, setting)
 
 
 # A relative path is resolved once, against the working folder at its first use.
