@@ -7,6 +7,7 @@ process's printer flags apply. IR that this can happen to is written as generic 
 
 import io
 import re
+import types
 
 from .binding import Handle, address, ir_of
 from .scratch import private_edits
@@ -125,6 +126,20 @@ def bytecode(op: Handle) -> bytes:
     file = io.BytesIO()
     op.write_bytecode(file)
     return file.getvalue()
+
+
+def bytecode_within(op: Handle, limit: float) -> bytes | None:
+    """As `bytecode`, but None if that is longer than `limit`. No more than that is kept."""
+    pieces, size = [], 0
+
+    def write(piece: bytes) -> None:
+        nonlocal size
+        size += len(piece)
+        if size <= limit:
+            pieces.append(piece)
+
+    op.write_bytecode(types.SimpleNamespace(write=write))
+    return b"".join(pieces) if size <= limit else None
 
 
 def is_lossy(data: bytes) -> bool:

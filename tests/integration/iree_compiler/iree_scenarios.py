@@ -13,7 +13,14 @@ import struct
 import sys
 from pathlib import Path
 
-from iree.compiler import CompilerToolError, TempFileSaver, compile_file, compile_str, ir
+from iree.compiler import (
+    CompilerToolError,
+    TempFileSaver,
+    compile_file,
+    compile_str,
+    ir,
+    query_available_targets,
+)
 from iree.compiler.api import Output, Session, Source, _initializeGlobalCL
 from iree.compiler.api.ctypes_dl import PipelineType
 
@@ -298,6 +305,15 @@ def a_hit_repeats_the_warnings(build):
         yield outcome, binary + errors.getvalue().encode()
 
 
+@scenario("tool")
+def another_compiler_is_always_run(build):
+    compiler = os.path.join(os.path.dirname(ir.__file__), "_mlir_libs/iree-compile")
+    os.symlink(compiler, "iree-compile")
+    os.environ["IREE_TOOL_PATH"] = os.getcwd()
+    yield "unkeyable", build(SCALAR, VMVX)
+    yield "", repr(sorted(query_available_targets())).encode()
+
+
 @scenario("api")
 def a_hit_repeats_the_diagnostics(build):
     for outcome in ("miss", "hit"):
@@ -347,11 +363,26 @@ def a_session_ignores_a_later_cpu_with_or_without_a_hit(build):
 def global_flags_count(build):
     source = SCALAR.replace("i32", "index")
     yield "miss", build(source, VMVX)
+    older = session_with(VMVX)
     Path("flags").write_text("--iree-vm-target-index-bits=32")
     _initializeGlobalCL("program", "@flags")
     os.remove("flags")
     yield "miss", build(source, VMVX)
     yield "hit", build(source, VMVX)
+    yield "miss", binary_of(parsed(older, source))
+
+
+@scenario("api")
+def large_weights_are_not_stored(build):
+    from ircache.integrations.iree import _api
+
+    source = WEIGHTS.replace("<4x", "<40000x").replace(
+        "0000803F000000400000404000008040", "4" * 320000
+    )
+    _api._BYTES_LOADED_IN_A_SECOND = 1000
+    yield "too_large", build(source, VMVX)
+    _api._LARGEST = 100_000
+    yield "unkeyable", build(source, VMVX)
 
 
 @scenario()

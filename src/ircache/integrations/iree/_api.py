@@ -18,14 +18,25 @@ from ..._core.arguments import Args, Kwargs
 from ..._core.function import decorate
 from ..._core.records import Bypass, BypassReason
 from ..._ir.fingerprint import exact_digest
-from ..._ir.serialize import bytecode, module_from_bytes, module_to_bytes, replace_contents
+from ..._ir.serialize import (
+    bytecode_within,
+    module_from_bytes,
+    module_to_bytes,
+    replace_contents,
+    require_valid,
+)
 from ..._persistent.cache import PersistentCache, Run, Step
 from ..._persistent.key.parts import Part, Unkeyable
+from ..._persistent.storage.entry import MAX_ENTRY
 from ..._persistent.storage.memo import DiskMemo
 from . import _inputs
 
 _API = "iree.compiler.api.ctypes_dl"
 _TOO_LATE = "before ircache's integration was installed. Call install() earlier."
+# A lowered module's weights are stored in hex, which doubles them and is slow to parse.
+_LARGEST = MAX_ENTRY // 2
+_BYTES_LOADED_IN_A_SECOND = 50_000_000
+_TOO_LARGE = "the module's weights are too large for a hit to save time. Make them parameters."
 # IREE prefers a linker that is beside the running program to its own.
 _LINKERS = ("iree-lld", "lld", "ld.lld", "lld-link")
 
@@ -38,6 +49,10 @@ class _History:
     the session first parses or first compiles, and ignores later changes.
     """
 
+    # A session takes its defaults from the global flags, if those were set before it was made.
+    follows_global_flags: bool = dataclasses.field(
+        default_factory=lambda: bool(_Process.global_flags)
+    )
     flags: list[str] = dataclasses.field(default_factory=list)
     # For each call of `set_flags`, this has the number of flags before it and the stage it met.
     stages: list[tuple[int, bool, bool]] = dataclasses.field(default_factory=list)
@@ -95,7 +110,7 @@ def patch(api: Any, is_late: bool) -> None:
                 _compile_nothing(session, stock)
             is_active = history.has_parsed or session._owned_context is not None
             history.stages.append((len(history.flags), is_active, history.has_executed))
-            history.flags += flags
+            history.flags += map(str, flags)
 
     api.Invocation.execute = execute
     _precede(api.Session, "__init__", lambda session: _histories.setdefault(session, _History()))
@@ -185,8 +200,8 @@ def _lower(invocation: Any, module: Any, pipeline: int, run: Callable[[], bool])
 class _Modules(PersistentCache):
     def call(self, args: Args, kwargs: Kwargs) -> Any:
         history = _histories.get(args[0].session, _History())
-        if _inputs.Flags([*(_Process.global_flags or ()), *history.flags]).wants_output():
-            return self.skip(self.step(args, kwargs), _inputs.WANTS_OUTPUT)
+        if bypass := _inputs.Flags([*(_Process.global_flags or ()), *history.flags]).bypass():
+            return _inputs.skip(self, bypass, lambda: _lower(*args))
         return super().call(args, kwargs)
 
     def step(self, args: Args, kwargs: Kwargs) -> Step[Any]:
@@ -194,20 +209,26 @@ class _Modules(PersistentCache):
         context = module.context
 
         @functools.cache  # It is taken once, before the module is lowered.
-        def source() -> tuple[str | None, bytes]:
-            return exact_digest(module, locations=True), bytecode(module)
+        def source() -> tuple[str | None, set[str]]:
+            require_valid(module)
+            if (ir := bytecode_within(module, _LARGEST)) is None:
+                raise Unkeyable(_TOO_LARGE)
+            return exact_digest(module, locations=True), _inputs.texts_of(ir)
 
         def parts() -> list[Part]:
             try:
-                digest, ir = source()
-                others = _parts(invocation.session, ir, DiskMemo(self.options.settings()))
+                digest, texts = source()
+                others = _parts(invocation.session, texts, DiskMemo(self.options.settings()))
             except (OSError, ValueError) as error:
                 raise Unkeyable(f"{error}.") from None
             return [Part("the IR", digest), Part("the pipeline", int(pipeline)), *others]
 
         def make(run: Run) -> tuple[Any, list[bytes] | Bypass]:
             run(lambda: _lower(*args))
+            limit = min(_LARGEST, _BYTES_LOADED_IN_A_SECOND * max(run.seconds, 1))
             with self.timing("write_seconds"):
+                if bytecode_within(module, limit) is None:
+                    return module, Bypass(BypassReason.TOO_LARGE, _TOO_LARGE)
                 try:
                     return module, [module_to_bytes(module)]
                 except ValueError as error:
@@ -223,18 +244,19 @@ class _Modules(PersistentCache):
         return Step(parts, make, load, (context,), show_diagnostic=show_diagnostic)
 
 
-def _parts(session: Any, ir: bytes, memo: DiskMemo) -> list[Part]:
+def _parts(session: Any, texts: set[str], memo: DiskMemo) -> list[Part]:
     if (history := _histories.get(session)) is None:
         raise Unkeyable(f"its Session was made {_TOO_LATE}")
     if _Process.global_flags is None:
         raise Unkeyable(f"IREE's global flags were set {_TOO_LATE}")
     folder = os.path.dirname(os.path.realpath(sys.executable))
     flags = _inputs.Flags([*_Process.global_flags, *history.flags])
-    parts = flags.parts(ir, memo, [os.path.join(folder, name) for name in _LINKERS])
+    parts = flags.parts(texts | {os.path.join(folder, name) for name in _LINKERS}, memo)
     files = {part.label: part.value for part in parts if part.label.startswith("file ")}
     first = {label: history.first_files.setdefault(label, files[label]) for label in files}
+    order = len(_Process.global_flags), history.follows_global_flags
     return [
         *parts,
-        Part("when the flags were set", (len(_Process.global_flags), history.stages.copy())),
+        Part("when the flags were set", (*order, *history.stages)),
         Part("the files that the session has read before", first != files and first),
     ]

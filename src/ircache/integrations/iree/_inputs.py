@@ -8,10 +8,13 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 from ..._core.records import Bypass, BypassReason
+from ..._core.switches import DISABLED, is_disabled
 from ..._ir.strings import strings_in, texts_in
+from ..._persistent.cache import PersistentCache, Step
 from ..._persistent.key import host
 from ..._persistent.key.parts import Part, Unkeyable
 from ..._persistent.options import PersistentOptions
@@ -19,12 +22,14 @@ from ..._persistent.reads import tracing
 from ..._persistent.reads.digests import file_digest
 from ..._persistent.storage.memo import DiskMemo
 
-WANTS_OUTPUT = Bypass(BypassReason.DISABLED, "dumps, remarks or reports need a real compile")
+T = TypeVar("T")
+
+_WANTS_OUTPUT = Bypass(BypassReason.DISABLED, "dumps, remarks or reports need a real compile")
 
 # These flags and passes write something besides the result. `--mlir-print-*` mostly sets a style.
 _WRITES = re.compile(
     r"dump|(?<!mlir-)print|print-ir|stacktrace|remark|statistics|stats|timing|time-passes|view-"
-    r"|reproducer|debugger|jit-debug|^debug|actions-to|keep-linker|list-|listing|snapshot"
+    r"|reproducer|debugger|jit-debug|^debug|actions-to|keep-linker|list-|listing|snapshot|notify"
     r"|output-(file|path)|parameter-(export|splat)$|(export|splat)-param|^(o|h|help.*|version)$"
 )
 _WRITING_VARIABLES = (
@@ -35,7 +40,7 @@ _WRITING_VARIABLES = (
 # With these IREE starts or loads a program of the machine's, whose own reads are unknown.
 _OTHER_PROGRAMS = re.compile(
     r"(iree-llvmcpu-link-embedded=(false|0)|iree-cuda-use-ptxas=(true|1)|.*-triple=wasm.*"
-    r"|.*(linker-path|executables-with|load-plugin)=(?!<iree>).+|load=.+)",
+    r"|.*(linker-path|executables-with|load-plugin|plugin-path)=(?!<iree>).+|load=.+)",
     re.IGNORECASE,
 )
 _PROGRAM_VARIABLES = ("IREE_LLVM_EMBEDDED_LINKER_PATH", "IREE_LOAD_PLUGINS")
@@ -51,6 +56,12 @@ _HEAD_SIZE = 4096
 def options(name: str) -> PersistentOptions:
     """`Flags.parts` says when the CPU counts. The caller's current Location never does."""
     return PersistentOptions(name=name, host=False, locations=False)
+
+
+def skip(cache: PersistentCache, bypass: Bypass, work: Callable[[], T]) -> T:
+    """Count a bypass, and do only what IREE does without a cache."""
+    step: Step[Any] = Step(list, lambda run: (run(work), bypass), list)
+    return cast(T, cache.skip(step, bypass))
 
 
 def package_folder() -> str:
@@ -87,17 +98,18 @@ class Flags:
             else:
                 self._values.append(("", word))
 
-    def wants_output(self) -> bool:
-        """Whether the user has asked for dumps or reports, which only a real compile gives."""
+    def bypass(self) -> Bypass | None:
+        """A reason if caching is off, or the user wants what only a real compile gives."""
+        if is_disabled():
+            return DISABLED
         names = [name for name, value in self._values if value not in ("", "false")]
         for name, value in self._values:
             names += re.findall(r"([\w-]+)(?:[{(),]|$)", value) if "pipeline" in name else ()
-        return any(map(_WRITES.search, names)) or any(map(os.getenv, _WRITING_VARIABLES))
+        writes = any(map(_WRITES.search, names)) or any(map(os.getenv, _WRITING_VARIABLES))
+        return _WANTS_OUTPUT if writes else None
 
-    def parts(self, ir: bytes, memo: DiskMemo, others: Iterable[str] = ()) -> list[Part]:
-        """All that decides the result of compiling `ir`, but for `ir` itself and the compiler.
-
-        `others` are further paths that the compiler may read.
+    def parts(self, ir_texts: set[str], memo: DiskMemo) -> list[Part]:
+        """All that decides the result for IR with these texts, but for that IR and the compiler.
 
         Raises:
             Unkeyable: The compile would start a program from outside IREE's package.
@@ -108,7 +120,7 @@ class Flags:
             raise Unkeyable(f"with {cause}, IREE runs a program whose reads ircache cannot see.")
         texts = {piece for _, value in self._values for piece in _pieces(value)}
         linker = os.path.join(package_folder(), "_mlir_libs", "iree-lld")
-        texts |= {linker, *others, *self._files_in_folders(), *_texts_of(ir)}
+        texts |= {linker, *self._files_in_folders(), *ir_texts}
         with tracing.suspended():
             files = self._find_files(texts, memo)
         for recording in tracing.thread.recordings:
@@ -139,7 +151,7 @@ class Flags:
             for path in (os.path.join(f, text) for f in folders if not text.endswith(".py")):
                 if path not in files and os.path.isfile(path):
                     files[path] = file_digest(path, memo)
-                    found = _texts_of(_ir_in(path)) - texts
+                    found = texts_of(_ir_in(path)) - texts
                     texts |= found
                     pending |= found
         return dict(sorted(files.items()))
@@ -164,7 +176,7 @@ def _ir_in(path: str) -> bytes:
         return head + file.read() if head.startswith(b"ML\xefR") or b"\0" not in head else b""
 
 
-def _texts_of(ir: bytes) -> set[str]:
+def texts_of(ir: bytes) -> set[str]:
     """The strings of some IR, and the pieces of those that may be a pass's options."""
     if any(map(_OTHER_LINKER.search, texts_in(ir))):
         raise Unkeyable("a target in the IR asks for a linker whose reads ircache cannot see.")

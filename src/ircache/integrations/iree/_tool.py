@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._core.arguments import Args, Kwargs
 from ..._core.function import decorate
-from ..._core.records import Bypass
+from ..._core.records import Bypass, BypassReason
 from ..._persistent.cache import PersistentCache, Run, Step
 from ..._persistent.key.parts import Part, Unkeyable
 from ..._persistent.reads import tracing
@@ -31,7 +31,7 @@ def patch(core: Any, is_late: bool) -> None:
     @functools.wraps(stock)
     def invoke_immediate(command_line: Sequence[Any], **kwargs: Any) -> Any:
         run_stock = functools.partial(stock, command_line, **kwargs)
-        if sys._getframe(1).f_code.co_name == "query_available_targets":
+        if len(command_line) <= 2:  # This only asks for the list of targets.
             return run_stock()
         return compile(_Command(command_line, kwargs.get("immediate_input"), run_stock))
 
@@ -46,8 +46,17 @@ class _Command:
         self.tool, self.source, *self.flags = self.line
         outputs = [flag for flag in self.flags if flag.startswith(_OUTPUT)]
         self.output = outputs[0].removeprefix(_OUTPUT) if len(outputs) == 1 else ""
+        self.has_file = self.output not in ("", "-")
         if self.output:
             self.flags.remove(outputs[0])
+
+    def bypass(self) -> Bypass | None:
+        if not self.tool.startswith(_inputs.package_folder() + os.sep):
+            return Bypass(BypassReason.UNKEYABLE, f"{self.tool} is not from IREE's package.")
+        try:
+            return _inputs.Flags(_inputs.expand(self.flags)).bypass()
+        except (OSError, ValueError) as error:
+            return Bypass(BypassReason.UNKEYABLE, f"{error}.")
 
     def read_source(self) -> bytes:
         if self.stdin is not None:
@@ -63,7 +72,7 @@ def _compile(command: _Command) -> tuple[bytes, bytes]:
     line = [command.tool, command.source, *command.flags]
     with tempfile.TemporaryDirectory() as folder:
         output = os.path.join(folder, "output")
-        line += [_OUTPUT + output] if command.output not in ("", "-") else []
+        line += [_OUTPUT + output] if command.has_file else []
         process = subprocess.run(line, input=command.stdin, capture_output=True)
         if process.returncode:
             process.args = command.line
@@ -77,11 +86,9 @@ def _compile(command: _Command) -> tuple[bytes, bytes]:
 class _Binaries(PersistentCache):
     def call(self, args: Args, kwargs: Kwargs) -> Any:
         (command,) = args
-        binaries, has_file = sys.modules[_BINARIES], command.output not in ("", "-")
-        with contextlib.suppress(OSError, ValueError):  # The key has the message for these.
-            if _inputs.Flags(_inputs.expand(command.flags)).wants_output():
-                self.count_bypass(_inputs.WANTS_OUTPUT)
-                return command.run_stock()
+        if bypass := command.bypass():
+            return _inputs.skip(self, bypass, command.run_stock)
+        binaries, has_file = sys.modules[_BINARIES], command.has_file
         for recording in tracing.thread.recordings if has_file else ():
             recording.files.may_name(command.output, is_argument=True)
         try:
@@ -104,17 +111,15 @@ class _Binaries(PersistentCache):
         (command,) = args
 
         def parts() -> list[Part]:
-            if not command.tool.startswith(_inputs.package_folder() + os.sep):
-                raise Unkeyable(f"{command.tool} is not from IREE's package.")
             try:
                 flags, source = _inputs.Flags(_inputs.expand(command.flags)), command.read_source()
-                others = flags.parts(source, DiskMemo(self.options.settings()))
+                others = flags.parts(_inputs.texts_of(source), DiskMemo(self.options.settings()))
             except (OSError, ValueError) as error:
                 raise Unkeyable(f"{error}.") from None
             return [
                 Part("the IR", hashlib.sha256(source).hexdigest()),
                 Part("the path of the IR", command.source),  # The binary's locations have it.
-                Part("whether the result goes to a file", command.output not in ("", "-")),
+                Part("whether the result goes to a file", command.has_file),
                 *others,
             ]
 
