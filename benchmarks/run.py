@@ -37,6 +37,7 @@ def jobs(upstream, folder, is_quick):
     yield here, ["bench_numba.py", *(["--repeats=1"] if is_quick else [])], {}
     yield here, ["bench_persistent.py"], {}
     yield here, ["bench_recording.py"], {}
+    yield here, ["bench_iree.py"], {}
     yield here, ["bench_compression.py"], {}
     yield here, ["bench_production.py", "small", *(["--rounds=1"] if is_quick else [])], {}
     if shutil.which("valkey-server"):
