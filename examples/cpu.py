@@ -38,12 +38,11 @@ def compile_module(module):
     return load(lower(module))
 
 
-def lower_with_iree(module):
+def lower_with_iree(module, optimize=True):
     import iree.compiler
 
-    return iree.compiler.compile_str(
-        str(module), target_backends=["llvm-cpu"], extra_args=["--iree-llvmcpu-target-cpu=generic"]
-    )
+    flags = ["--iree-llvmcpu-target-cpu=generic", f"--iree-opt-level=O{2 if optimize else 0}"]
+    return iree.compiler.compile_str(str(module), target_backends=["llvm-cpu"], extra_args=flags)
 
 
 def load_with_iree(binary):
@@ -53,13 +52,15 @@ def load_with_iree(binary):
     return lambda *arrays: np.array(loaded.main(*arrays))
 
 
-def lower_with_upstream(module):
+def lower_with_upstream(module, optimize=True):
     from mlir import passmanager
 
     with module.context:
         ir.SymbolTable(module.operation)["main"].attributes["llvm.emit_c_interface"] = (
             ir.UnitAttr.get()
         )
+        if optimize:
+            passmanager.PassManager.parse("builtin.module(cse)").run(module.operation)
         passmanager.PassManager.parse(" ".join(TO_LLVM.split())).run(module.operation)
     return module
 

@@ -8,15 +8,17 @@ from support import BINDING, ROOT, add, function, i32, ops, python, run_passes, 
 from ircache import outline
 
 
-def op_counts(name, **env):
-    output = python(ROOT / "examples" / name, env=env).stdout
+def op_counts(name, *args, **env):
+    output = python(ROOT / "examples" / name, *args, env=env).stdout
     return [int(count) for count in re.findall(r"(\d+) ops", output)], output
 
 
 def test_the_demo():
-    (without, cold, warm), output = op_counts("demo.py")
+    (cold, warm, _), output = op_counts("demo.py", 3)
+    (without,), _ = op_counts("stencil.py", 3, IRCACHE_DISABLE="1")
     assert warm == cold < without and output.count("matches NumPy") == 3
-    assert re.findall(r"ms, ([a-z ]+) in", output) == ["compiled", "compiled", "from the cache"]
+    assert re.findall(r"ms, ([a-z ]+) in", output) == ["compiled", "from the cache", "compiled"]
+    assert output.endswith("build missed: the nearest entry differs in variable OPTIMIZE\n")
     assert re.search(r"^total .*% +0 ", output, re.MULTILINE) and "1 hit on disk" in output
 
 
