@@ -27,7 +27,13 @@ from . import accelerator
 from .admission import Admission, containers_in
 from .check.rerun import IR_SCOPES, check_hit, note_stored
 from .explain import explain_in
-from .hooks.building import DefiningFootprint, Footprint, TrustedFootprint, note_place
+from .hooks.building import (
+    DefiningFootprint,
+    Footprint,
+    TrustedFootprint,
+    note_place,
+    noting_seconds,
+)
 from .hooks.threads import local
 from .installation import install
 from .keys.arguments import Arguments, Split, is_ip
@@ -126,15 +132,17 @@ class Cache(BaseCache):
         if call.key is None:
             return call.result
         footprint, running = self.footprint_class(), local.thread.footprints
-        depth, result, seconds, start = len(running), UNSET, 0.0, perf_counter()
+        depth, result, seconds = len(running), UNSET, 0.0
+        noted, start = noting_seconds[0], perf_counter()
         try:
             try:
                 running.append(footprint)
                 result = self.function(*args, **kwargs)
             finally:
                 del running[depth:]
-                seconds = perf_counter() - start
-                self.metrics.count_seconds(seconds, 0.0)
+                noted = noting_seconds[0] - noted
+                seconds = max(perf_counter() - start - noted, 1e-9)
+                self.metrics.count_seconds(seconds, noted)
             return result
         finally:
             self.finish(call, None, footprint, result, seconds, args, kwargs)

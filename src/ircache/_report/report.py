@@ -133,7 +133,7 @@ class Report:
             yield from (f"{name}: {printable(text)}" for text in advise(total))
         overhead = sum(savings(total).overhead for total in self._totals)
         yield (
-            f"The time saved is a low estimate, net of {duration(overhead)} in lookups and misses. "
+            f"The time saved is an estimate, net of {duration(overhead)} in lookups and misses. "
             f"The total is also net of {duration(self._wrapper_seconds)} in wrapped methods."
         )
         yield from self._caveats

@@ -375,9 +375,9 @@ static PyObject *run_miss(Callable *self, Call call, Miss *miss, double *exclude
         Py_XDECREF(footprint);
         return NULL;
     }
-    double start = now();
+    double noted = noting_seconds, start = now();
     PyObject *result = PyObject_Vectorcall(self->function, call.args, call.nargsf, call.kwnames);
-    double end = now(), seconds = end - start;
+    double end = now(), seconds = Py_MAX(end - start - (noting_seconds - noted), 1e-9);
     count_run(counts_of(self), *excluded = seconds);
     while (PyList_GET_SIZE(thread.footprints) > depth) {
         Py_DECREF(list_take(thread.footprints, depth));

@@ -96,6 +96,8 @@ typedef struct Table {
 extern PyTypeObject EntryType, TableType;
 
 double now(void);
+/* This is as `noting_seconds` in `hooks/building.py`. */
+extern double noting_seconds;
 Entry *entry_new(Py_ssize_t token_items, Py_ssize_t object_count, Py_uhash_t hash);
 int table_add(Table *table, Entry *entry);
 void table_use(Table *table, Entry *entry);

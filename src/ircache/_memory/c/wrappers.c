@@ -114,6 +114,8 @@ static int note_new_op(Wrapper *self, PyObject *footprints, PyObject *const *arg
     return note_here(footprints);
 }
 
+double noting_seconds;
+
 static PyObject *call_creator(PyObject *wrapper, PyObject *const *args, size_t nargsf,
                               PyObject *kwnames) {
     Wrapper *self = (Wrapper *)wrapper;
@@ -130,9 +132,12 @@ static PyObject *call_creator(PyObject *wrapper, PyObject *const *args, size_t n
                  : PyMethod_New(PyList_GET_ITEM(thread.interceptors, last), self->original);
     PyObject *result = create ? PyObject_Vectorcall(create, args, nargsf, kwnames) : NULL;
     Py_XDECREF(create);
-    if (result && is_noted &&
-        call_back(shared.note_op, self->flag ? args[0] : result, NULL) == ERROR) {
-        Py_CLEAR(result);
+    if (result && is_noted) {
+        double start = now();
+        if (call_back(shared.note_op, self->flag ? args[0] : result, NULL) == ERROR) {
+            Py_CLEAR(result);
+        }
+        noting_seconds += now() - start;
     }
     return result;
 }

@@ -7,6 +7,7 @@ point that a body enters or passes as `ip=` is noted in that body's `Footprint`.
 import contextlib
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from time import perf_counter
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,8 @@ _MAX_PLACES = 64
 
 # This has what `scopes/visibility.py` has found in each block, by address. Any edit empties it.
 seen_blocks: dict[int, Any] = {}
+# The one item is the time spent on noting ops. A body would not take that without a cache.
+noting_seconds = [0.0]
 
 
 class Place(NamedTuple):
@@ -77,7 +80,9 @@ def wrap_creator(original: Callable[..., Any], binding: Binding) -> Callable[...
         else:
             result = original(*args, **kwargs)
         if is_noted:
+            start = perf_counter()
             note_op(args[0] if result is None else result)
+            noting_seconds[0] += perf_counter() - start
         return result
 
     return create
