@@ -117,6 +117,8 @@ import multiprocessing, os, signal, ircache
 from ircache.integrations import prometheus
 from prometheus_client import CollectorRegistry, generate_latest, multiprocess
 
+if os.getenv("IRCACHE_RUN_COUNTS"):
+    prometheus.install()
 cached = ircache.lru_cache_ir(name="magnitude")(abs)
 
 def work():
@@ -145,6 +147,7 @@ def test_prometheus_in_multiprocess_mode_sums_the_workers(tmp_path, command):
     families = {family.name: family for family in text_string_to_metric_families(text.stdout)}
     results = {s.labels["result"]: s.value for s in families["ircache_requests"].samples}
     assert results == {"hit": 2, "miss": 5, "bypass": 0} and "ircache_size" not in families
+    assert not command or text.stderr.splitlines()[1].split()[:2] == ["magnitude", "7"]
 
 
 def test_prometheus_names_a_missing_folder(tmp_path):

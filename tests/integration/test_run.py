@@ -267,6 +267,11 @@ def test_a_command_keeps_its_status(run, command, status, message):
     assert (done.returncode, done.stderr) == (status, message)
 
 
+def test_a_command_may_remove_the_temporary_folder(run):
+    done = run("run", "--", "sh", "-c", 'rmdir "$IRCACHE_RUN_COUNTS"; exit 3')
+    assert done.returncode == 3 and "The counts are lost" in done.stderr
+
+
 def test_a_command_inherits_descriptors_and_ignored_signals():
     look = "sh -c 'cat <&5; grep -E \"^Sig(Ign|Blk)\" /proc/self/status'"
     plain, wrapped = (

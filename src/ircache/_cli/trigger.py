@@ -14,8 +14,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FOLDER, _FLAGS = os.environ["IRCACHE_RUN_COUNTS"], os.environ.get("IRCACHE_RUN_FLAGS", "").split()
-# This has each module that is waited for, and the flag for its integration.
-_waiting = {"cutlass": "--cute", "ircache._core.function": ""}
+# This has each module that is waited for, and the flag for its integration, if any.
+# Prometheus's is among them, since it would otherwise move the counts to a folder of its own.
+_waiting = {
+    "cutlass": "--cute",
+    "ircache._core.function": "",
+    "ircache.integrations.prometheus": "",
+}
 if "--iree" in _FLAGS:
     _waiting["iree.compiler"] = "--iree"
 

@@ -54,7 +54,10 @@ class RunCounts(SharedCounts):
 
 def report_of(folder: str) -> Report:
     """Add up the processes that have counted in a folder."""
-    sums, notes = sums_in(folder), dict[str, None]()
+    try:
+        sums, notes = sums_in(folder), dict[str, None]()
+    except OSError as error:
+        return Report([], 0.0, [f"The counts are lost: {error}"])
     wrappers = sums.pop(WRAPPERS, Metrics(WRAPPERS))
     sizes: dict[str, list[list[int]]] = {name: [[0, 0]] for name in sums}
     for kind, name, *values in _lines(f"{folder}/log"):
