@@ -104,7 +104,7 @@ WORKLOADS = {
 }
 
 
-def instrument(seconds, cubins):
+def instrument(seconds, cubins, by_step):
     """Add up the CPU time of `cute.compile` and its steps, and collect its cubins' digests."""
     from cubins import embedded_cubins
     from cutlass.base_dsl.compiler import CompileCallable, Compiler
@@ -125,9 +125,10 @@ def instrument(seconds, cubins):
         setattr(owner, method, timed)
 
     measure(CompileCallable, "__call__", "total")
-    measure(BaseDSL, "run_preprocessor", "rewriting")
-    measure(Compiler, "compile", "lowering")
-    measure(Compiler, "jit", "engine")
+    if by_step:
+        measure(BaseDSL, "run_preprocessor", "rewriting")
+        measure(Compiler, "compile", "lowering")
+        measure(Compiler, "jit", "engine")
 
 
 def count_calls():
@@ -154,9 +155,14 @@ def main(name, mode):
     if mode != "stock":
         from ircache.integrations import cute
 
-        cute.install(persistent=mode == "persistent", share_locations=mode == "shared")
+        cute.install(
+            persistent=mode == "persistent",
+            skip_tracing=mode == "skip",
+            share_locations=mode == "shared",
+        )
     seconds, cubins = collections.Counter(), []
-    instrument(seconds, cubins)
+    # A trace that reads the clock is never skipped.
+    instrument(seconds, cubins, by_step=mode != "skip")
     workload(architecture)
     seconds["tracing"] = 2 * seconds["total"] - seconds.total()
     counts = {} if mode == "stock" else count_calls()

@@ -21,6 +21,7 @@ from .overhead import Stopwatch
 if TYPE_CHECKING:
     from .entries import Entries
     from .misses import Miss
+    from .strict.values import StrictEncoder
 
 T = TypeVar("T")
 
@@ -72,6 +73,8 @@ class Step(NamedTuple, Generic[T]):
     copied: Callable[[], Iterable[object]] = tuple
     # It shows the text of a diagnostic on a hit. Without it, work that emits one is not stored.
     show_diagnostic: Callable[[str], None] | None = None
+    # With this, the work is a DSL's trace, and is recorded by the rules of `strict/`.
+    strict: "StrictEncoder | None" = None
 
 
 class PersistentCache(BaseCache):
@@ -176,6 +179,6 @@ class PersistentCache(BaseCache):
         self.metrics.note_cause(Cause(bypass.reason, bypass.detail, users_line()))
         self.metrics.count_bypass(bypass)
         is_new = bypass.detail not in self._warned and len(self._warned) < _MOST_WARNINGS
-        if is_new and bypass.reason in _WARNED_OF:
+        if is_new and self.miss_is_compile and bypass.reason in _WARNED_OF:
             self._warned.add(bypass.detail)
             warn(f"ircache does not cache this call of {self.metrics.name}: {bypass.detail}")

@@ -79,7 +79,7 @@ class Fetch(Generic[T]):
             finally:
                 lookup.release()  # An interrupt may have ended the first call.
                 self._count(lookup, found, miss, bypass)
-                if not cache.has_served and not bypass:
+                if not cache.has_served and not bypass and cache.miss_is_compile:
                     cache.has_served = True
                     self._warn_of_churn(is_hit=bool(found))
             stored = manifest.loads(found.record.manifest)
@@ -122,13 +122,22 @@ class Fetch(Generic[T]):
             )
             with tracing.suspended():
                 origins = Origins(innermost(self._cache.function))
-                encoder = Encoder(origins, tuple(options.ignore), options.locations, step.arguments)
+                encoder = step.strict or Encoder(
+                    origins, tuple(options.ignore), options.locations, step.arguments
+                )
                 self._key = Key(encoder, [*parts, *self._ambient])
         except Unkeyable as error:
             return Bypass(BypassReason.UNKEYABLE, str(error))
-        self._observer = Observer(self._key, encoder, self._memo)
+        self._observer = self._observe(self._key)
         self._name = entry_name(self._cache.function_id, self._key.hex)
         return _REENTRANT if self._name in _running.names else None
+
+    def _observe(self, key: Key) -> Observer:
+        if not self._step.strict:
+            return Observer(key, self._memo)
+        from .strict.observer import StrictObserver
+
+        return StrictObserver(key, self._memo)
 
     def _lookup(self) -> Lookup:
         return Lookup(
@@ -155,14 +164,16 @@ class Fetch(Generic[T]):
     def _make(self, lookup: Lookup) -> tuple[T, Bypass | None]:
         """Run the step and store its bytes. Return its result, and any reason for not storing."""
         from .reads.recording import RecordedRun, Recording
+        from .strict.recording import StrictRecording
 
         cache, step = self._cache, self._step
-        first = Observer(self._key, self._key.encoder, self._memo)
+        first = self._observe(self._key)
         # A library may change a setting before any code names it, so these are read beforehand.
         for read in (read for failures in self._failures for read in failures):
             if read[0] in ("setting", "leaf"):
                 first.observe(read)
-        recording = Recording(first, self._options, step.arguments, self._outer)
+        recorder = StrictRecording if step.strict else Recording
+        recording = recorder(first, self._options, step.arguments, self._outer)
         run = RecordedRun(cache.metrics, recording)
         result, payload = step.make(run)
         if isinstance(payload, Bypass):
@@ -201,7 +212,7 @@ class Fetch(Generic[T]):
         for label, digest in self._key.digests.items():
             if digest != key.digests.get(label) and label != SHARING:  # A hit would not do this.
                 return Bypass(BypassReason.MUTABLE_ARGUMENT, f"the body changed {label}")
-        return Observer(key, encoder, self._memo)
+        return self._observe(key)
 
     def _check(self, found: Found) -> None:
         fresh, payload = self._step.make(Run(self._cache.metrics))

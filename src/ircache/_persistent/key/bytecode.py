@@ -44,6 +44,8 @@ class Names(NamedTuple):
     # These are all its global, attribute and module names.
     words: frozenset[str]
     texts: tuple[str, ...]
+    # These are the globals that it assigns or deletes.
+    assigned: tuple[str, ...]
 
 
 class _Step(NamedTuple):
@@ -60,7 +62,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def _once_for_each_code(read: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
+def once_for_each_code(read: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
     """`functools.cache` would hash the whole code object at each call, and keep it alive."""
     known: dict[int, tuple[T, weakref.ref[CodeType]]] = {}
 
@@ -74,7 +76,7 @@ def _once_for_each_code(read: Callable[[CodeType], T]) -> Callable[[CodeType], T
     return lookup
 
 
-@_once_for_each_code
+@once_for_each_code
 def instructions_of(code: CodeType) -> tuple[bytes, tuple[object, ...]]:
     """A digest of the instructions, without paths or line numbers, and the constants they load."""
     digest, constants = hashlib.sha256(), []
@@ -98,13 +100,14 @@ def instructions_of(code: CodeType) -> tuple[bytes, tuple[object, ...]]:
     return digest.digest(), tuple(constants)
 
 
-@_once_for_each_code
+@once_for_each_code
 def names_of(code: CodeType) -> Names:
     chains: list[Chain] = []
     variables: list[Chain] = []
     bound: list[tuple[Import, _Step]] = []
     words: set[str] = set()
     texts: list[str] = []
+    assigned: list[str] = []
     for inner in nested(code):
         steps = list(_steps(inner))
         words.update(inner.co_names)
@@ -118,6 +121,8 @@ def names_of(code: CodeType) -> Names:
                 variables.append(_chain(steps, at))
             elif step.name == "IMPORT_NAME":
                 bound += _bindings(steps, at)
+            elif step.name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+                assigned.append(step.argument)
     imports = []
     for statement, store in bound:
         # A module that is never read here, or may be read by other means, counts as a whole.
@@ -125,7 +130,22 @@ def names_of(code: CodeType) -> Names:
         uses = [chain[1:] for chain in variables if is_tracked and chain[0] == store.argument]
         start = statement.chains[0]
         imports.append(statement._replace(chains=tuple(start + use for use in uses or [()])))
-    return Names(tuple(dict.fromkeys(chains)), tuple(imports), frozenset(words), tuple(texts))
+    loaded = tuple(dict.fromkeys(chains))
+    return Names(loaded, tuple(imports), frozenset(words), tuple(texts), tuple(assigned))
+
+
+def forwarded_to(code: CodeType) -> str | None:
+    """The name of `f`, if this code uses its arguments only in one call `f(*args, **kwargs)`."""
+    flags = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    if code.co_argcount or code.co_kwonlyargcount or code.co_flags & flags != flags:
+        return None
+    steps = [step for step in _steps(code) if step.name != "PUSH_NULL"]
+    names = code.co_varnames[:2]
+    match [at for at, step in enumerate(steps) if step.is_variable and step.argument in names]:
+        case [at, last] if last == at + 2 and steps[last + 2].name == "CALL_FUNCTION_EX":
+            callee = steps[at - 1]
+            return callee.argument if callee.name in ("LOAD_DEREF", "LOAD_GLOBAL") else None
+    return None
 
 
 def _steps(code: CodeType) -> Iterator[_Step]:

@@ -3,6 +3,7 @@
 A function counts by its own code. What that code names is recorded when it runs, by `reads/`.
 """
 
+import copy
 import enum
 import functools
 import hashlib
@@ -13,7 +14,7 @@ import sys
 import types
 from collections.abc import Callable, Collection, Iterable, Sequence
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ..._core.classes import ClassTable, registered_key, shape_of
 from ..._core.contents import (
@@ -137,10 +138,10 @@ class Encoder:
         self._nodes: dict[int, tuple[object, _Node]] = {}
         self._depth = 0
 
-    def later(self, unchanged: Iterable[object] = ()) -> "Encoder":
+    def later(self, unchanged: Iterable[object] = ()) -> Self:
         """An encoder for a later moment, to which a newly filled `cached_property` is no change."""
-        later = Encoder(self.origins, self._ignore, self.locations, self._arguments)
-        later.unfilled = self.unfilled
+        later = copy.copy(self)
+        later.ir, later.respell, later._budget = [], None, MAX_OBJECTS
         later._nodes = {
             id(obj): self._nodes[id(obj)] for obj in unchanged if id(obj) in self._nodes
         }
@@ -194,7 +195,7 @@ class Encoder:
             cls = type(part)
             if id(cls) in _ATOMS_BY_ID:
                 pieces.append(_spell(self.respell(part) if cls is str and self.respell else part))
-            elif cls is Named or has_identity(cls):
+            elif cls is Named or self._has_identity(cls):
                 pieces.append(b"@%d;" % position(part))
             else:
                 node = self._node(part)
@@ -243,7 +244,7 @@ class Encoder:
             return parts
         if layout_of(cls) is not PLAIN:
             return parts_of(obj), *self._state(obj)
-        is_library, is_native = self.origins.of_definition(cls).is_library, has_hidden_state(cls)
+        is_library, is_native = self._is_librarys(cls), has_hidden_state(cls)
         is_record = defines(cls, "__dataclass_fields__")
         if defines(cls, "__eq__") and (is_native or (is_library and not is_record)):
             return reduced(obj)
@@ -252,6 +253,13 @@ class Encoder:
         if is_native:
             raise Opaque(f"holds {an_object(obj)}, whose state cannot be read")
         return self._state(obj)
+
+    def _has_identity(self, cls: type) -> bool:
+        return has_identity(cls)
+
+    def _is_librarys(self, cls: type) -> bool:
+        """Whether a class's instances count by their name or their pickle, if they have one."""
+        return self.origins.of_definition(cls).is_library
 
     def _sort_key(self, item: object) -> bytes:
         return _spell(item) if is_atom(item) else self.digest(item).hex.encode()
@@ -329,7 +337,7 @@ class Encoder:
             function.__globals__ is self.origins.home or module_name(function.__globals__)
         )
         # No later process could find the globals of a function that is in no module.
-        named_values = _globals_in(function) if is_detached and not origin.is_library else {}
+        named_values = globals_in(function) if is_detached and not origin.is_library else {}
         # The cached function's own parameters can be ignored too.
         defaults = definitions.defaults(function)
         return (
@@ -385,7 +393,7 @@ def _library_constant(obj: Any, is_native: bool) -> Parts | None:
     return next(([Named(cls.__module__, name)] for name in names), None)
 
 
-def _globals_in(function: FunctionType) -> dict[str, Any]:
+def globals_in(function: FunctionType) -> dict[str, Any]:
     namespace = function.__globals__
     names = (chain[0] for chain in names_of(code_of(function)).globals)
     return {name: namespace[name] for name in names if name in namespace}

@@ -5,13 +5,14 @@ A binary that is as its wheel had it gets the same digest whatever its path and 
 
 import base64
 import contextlib
+import functools
 import os
 import re
 from typing import NamedTuple
 
 from ..key.origins import records_in
 from ..storage.memo import DiskMemo
-from .digests import LARGE, file_digest, short_digest
+from .digests import LARGE, file_digest, short_digest, stamp
 
 # A linker puts the build id near the start of a binary, and `patchelf` may move it to the end.
 _NOTES_SIZE = 1 << 14
@@ -32,10 +33,9 @@ class _Listed(NamedTuple):
 def binary_digest(path: str, memo: DiskMemo) -> str:
     """As `file_digest`, but a large binary of a wheel may count by its build id or its RECORD."""
     status = os.stat(path)
-    ends = _ends(path) if status.st_size >= LARGE else b""
-    if not (ends.startswith(b"\x7fELF") and (listed := _listing(path))):
+    listed, by_build = _examine(path, stamp(status)) if status.st_size >= LARGE else (None, None)
+    if not listed:
         return file_digest(path, memo)
-    by_build = _BUILD_ID.search(ends) and short_digest(b"%d:%b" % (status.st_size, ends))
     is_older = status.st_mtime_ns <= os.stat(listed.record).st_mtime_ns
     if by_build and is_older:
         return by_build
@@ -48,11 +48,15 @@ def binary_digest(path: str, memo: DiskMemo) -> str:
     return by_build if by_build and digest == listed.digest else digest
 
 
-def _ends(path: str) -> bytes:
+@functools.lru_cache(maxsize=256)
+def _examine(path: str, state: tuple[int, ...]) -> tuple[_Listed | None, str | None]:
+    """A binary's row in a RECORD, and a digest that has its build id."""
     with open(path, "rb") as file:
         start = file.read(_NOTES_SIZE)
-        file.seek(-_NOTES_SIZE, os.SEEK_END)
-        return start + file.read()
+        size = file.seek(-_NOTES_SIZE, os.SEEK_END) + _NOTES_SIZE
+        ends = start + file.read()
+    by_build = short_digest(b"%d:%b" % (size, ends)) if _BUILD_ID.search(ends) else None
+    return _listing(path) if ends.startswith(b"\x7fELF") else None, by_build
 
 
 def _listing(path: str) -> _Listed | None:
@@ -64,7 +68,9 @@ def _listing(path: str) -> _Listed | None:
         # A distribution's name usually starts as its folder's does, so few RECORDs are read.
         for distribution in sorted(records, key=lambda each: each[:3] != name[:3].lower()):
             with contextlib.suppress(OSError), open(records[distribution], "rb") as file:
-                if match := _HASH_AND_SIZE.match((b"\n" + file.read()).partition(row)[2]):
+                rows = b"\n" + file.read()
+                at = rows.find(row)
+                if at >= 0 and (match := _HASH_AND_SIZE.match(rows, at + len(row))):
                     digest = base64.urlsafe_b64decode(match[1] + b"=").hex()[:32]
                     return _Listed(records[distribution], digest, int(match[2]))
     return None

@@ -44,6 +44,7 @@ class CallLog:
 
     Attributes:
         variables: The digest of each variable that has been read, as it was at the start.
+        assigned: For each variable that the body has set, whether only libraries did.
         imports: The names of the modules that the body has looked for.
     """
 
@@ -54,8 +55,7 @@ class CallLog:
         self._ignore, self._has_depends_on = options.ignore, options.depends_on is not None
         self._environment = dict(os.environ)
         self._carried: dict[Read, str] = {}
-        # This says for each variable that the body has set whether only libraries did.
-        self._assigned: dict[str, bool] = {}
+        self.assigned: dict[str, bool] = {}
         self._is_copied_by_user = False
         # These are the instructions that are going through the whole environment.
         self._copiers: set[tuple[int, int]] = set()
@@ -215,18 +215,18 @@ class CallLog:
 
     def set_variable(self, frame: FrameType, key: Any, value: object = None) -> None:
         name, is_librarys = os.fsdecode(key), (self.reader(frame) or STANDARD).is_library
-        self._assigned[name] = is_librarys and self._assigned.get(name, True)
+        self.assigned[name] = is_librarys and self.assigned.get(name, True)
 
     def finish(self, later: Observer) -> dict[Read, list[str]]:
         """The digests that each variable may have. Raises `Changed`."""
         found = {read: [digest] for read, digest in (self._carried | self.variables).items()}
         for read, digest in self.variables.items():
             if (now := later.observe(read)) != digest:
-                names = [name for name in self._assigned if name.startswith(read[1])]
+                names = [name for name in self.assigned if name.startswith(read[1])]
                 if not names:
                     raise Changed(describe(read), repr(f"${read[1]}"))
                 # A library that gives a variable its default does the same with it set or not.
-                if all(self._assigned[name] and name not in self._environment for name in names):
+                if all(self.assigned[name] and name not in self._environment for name in names):
                     history.assigned[read] = digest, now
         for read, digests in found.items():
             if digests[0] in (both := history.assigned.get(read, ())):

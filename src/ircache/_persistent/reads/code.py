@@ -33,7 +33,7 @@ _INSPECTS = frozenset(
 _READS_GLOBALS = frozenset(("f_globals", "__globals__"))
 _DYNAMIC = _INSPECTS | _READS_GLOBALS | {"__subclasses__", "globals", "modules"}
 _LONGEST_TEXT = 100_000
-_PATH_NAMES = ("__file__", "__path__", "__cached__", "__spec__", "__loader__")
+PATH_NAMES = ("__file__", "__path__", "__cached__", "__spec__", "__loader__")
 
 
 class Sink(Protocol):
@@ -299,7 +299,7 @@ class CodeLog:
         origin, module = self._origins.of(namespace), self._module_of(namespace)
         value = namespace.get(name, MISSING)
         if (
-            name in _PATH_NAMES
+            name in PATH_NAMES
             or name in self._ignore
             or f"{namespace.get('__name__')}.{name}" in self._ignore
         ):

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from ..._core import events
 from ..._core.imports import after_import
 from . import tracing
 
@@ -173,6 +174,7 @@ _AROUND: dict[tuple[str, str], Callable[..., Any]] = {
     ("threading", "Thread.start"): _start_thread,
     ("concurrent.futures.thread", "ThreadPoolExecutor.submit"): _submit,
     ("logging", "Logger.handle"): _unrecorded,
+    (events.__name__, "_publish"): _unrecorded,
     ("warnings", "warn"): _warn,
     ("warnings", "_showwarnmsg"): _show_warning,
 }

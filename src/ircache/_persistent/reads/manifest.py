@@ -65,6 +65,10 @@ def describe(read: Read) -> str:
     match read:
         case ("global" | "setting" | "leaf", module, chain, *_):
             return f"global {'.'.join((module, *chain) if module else chain)}"
+        case ("class", module, chain):
+            return f"class {'.'.join((module, *chain) if module else chain)}"
+        case ("group", module, _):
+            return f"a definition in {module}"
         case ("variable", name):
             return f"variable {name}"
         case ("variables", start):

@@ -97,4 +97,11 @@ def repeat(messages: Iterable[Message], show_diagnostic: Callable[[str], None] |
             namespace = namespace_of(module) or {}
             registry = namespace.setdefault("__warningregistry__", {})
             file = namespace.get("__file__") or module
-            warnings.warn_explicit(text, category, file, line, module, registry)
+            warnings.warn_explicit(_with_text(category, text), None, file, line, module, registry)
+
+
+def _with_text(category: type[Warning], text: str) -> Warning:
+    """The text is final, so the class must not get to format it again."""
+    if category.__str__ is not Warning.__str__:
+        category = type(category.__name__, (category,), {"__str__": Warning.__str__})
+    return Warning.__new__(category, text)

@@ -20,7 +20,7 @@ from ..key.keys import Key, sharing
 from ..key.origins import Origins, find_module, namespace_of, records_in
 from ..key.parts import Opaque
 from ..key.syntax import file_syntax
-from ..key.values import LRU_CACHE, Encoder, is_atom
+from ..key.values import LRU_CACHE, is_atom
 from ..storage.memo import DiskMemo
 from .ambient import NATIVE_SETTINGS, remembered
 from .binaries import binary_digest
@@ -43,11 +43,11 @@ class Observer:
         reached: The objects with an identity that the digest of each global has covered.
     """
 
-    def __init__(self, key: Key, encoder: Encoder, memo: DiskMemo) -> None:
-        self.encoder, self.origins, self.memo = encoder, encoder.origins, memo
+    def __init__(self, key: Key, memo: DiskMemo) -> None:
+        self.encoder, self.origins, self.memo = key.encoder, key.encoder.origins, memo
         self.places = Places(self.origins.home)
         self.reached: dict[Read, list[Any]] = {(): key.reached}
-        encoder.respell = self.places.respell
+        self.encoder.respell = self.places.respell
         self._digests: dict[Read, str] = {}
         self._leaves: dict[Read, Leaves] = {}
         self._leaves_by_value: dict[int, Leaves] = {}
@@ -99,7 +99,7 @@ class Observer:
         if self.namespace(module) is None:
             return NOT_LOADED
         value = self.value(module, chain)
-        if _is_unbound(value, module, chain):
+        if is_unbound(value, module, chain):
             return UNBOUND
         digest = self.encoder.digest(
             usual_name(value) if chain == ("__name__",) else value, ".".join(chain)
@@ -116,7 +116,7 @@ class Observer:
             value = namespace.get(chain[0], MISSING)
             for name in chain[1:]:
                 value = found if is_atom(found := native_attribute(value, name)) else MISSING
-            value = MISSING if _is_unbound(value, module, chain) else value
+            value = MISSING if is_unbound(value, module, chain) else value
             # The body may change an object under one name before its code has named the next.
             if not (leaves := self._leaves_by_value.get(id(value))):
                 leaves = leaves_of((self._viewer, read), value, self.encoder)
@@ -191,6 +191,10 @@ class Observer:
         found = [cls for cls in found if isinstance(cls, type)]
         for cls in found:
             found += type.__subclasses__(cls)
+        # A binding has thousands of classes in a few modules.
+        modules = {cls.__module__ for cls in found}
+        others = {module for module in modules if not self.origins.of_name(module).is_library}
+        found = [cls for cls in found if cls.__module__ in others]
         users = [cls for cls in found if not self.origins.of_definition(cls).is_library]
         digest = self.encoder.digest(tuple(users), "__subclasses__()")
         self.reached["subclasses", *bases] = digest.reached
@@ -318,7 +322,7 @@ class Observer:
         return binary_digest(path, self.memo)
 
 
-def _is_unbound(value: object, module: str, chain: Chain) -> bool:
+def is_unbound(value: object, module: str, chain: Chain) -> bool:
     """A submodule counts as unbound, since its package gains it whenever it is imported."""
     return value is MISSING or value is sys.modules.get(f"{module}.{chain[0]}", MISSING)
 

@@ -151,8 +151,11 @@ class Recording:
             if (module := module_name(namespace)) and not module.startswith(OURS):
                 hooks.entered(module)
         origin = self.origins.of(namespace)
-        if origin is not STANDARD:
+        if self._is_followed(frame, origin):
             self._guarded(self._ran, frame, origin)
+
+    def _is_followed(self, frame: FrameType, origin: Origin) -> bool:
+        return origin is not STANDARD
 
     def _ran(self, frame: FrameType, origin: Origin) -> None:
         code = frame.f_code
@@ -200,9 +203,7 @@ class Recording:
 
     def _reach(self, read: Read) -> None:
         if reached := self._observer.reached.get(read):
-            # Only the functions that a module or a class has under a name can be replaced.
-            for function in filter(hooks.is_intercepted, reached[bool(read) :]):
-                self.calls.unseen(f"the body can call {function.__name__} through another object")
+            self._check_interception(read, reached)
             for index, memo in enumerate(obj for obj in reached if type(obj) is LRU_CACHE):
                 place = self._observer.home_of(memo) or (read, index)
                 if id(memo) not in self._memos:
@@ -213,6 +214,11 @@ class Recording:
             ):
                 self._watch_generator(describe(read), generator)
             self.code.reach(reached)
+
+    def _check_interception(self, read: Read, reached: list[Any]) -> None:
+        """Only the functions that a module or a class has under a name can be replaced."""
+        for function in filter(hooks.is_intercepted, reached[bool(read) :]):
+            self.calls.unseen(f"the body can call {function.__name__} through another object")
 
     def _watch_generator(self, name: str, generator: Any) -> None:
         with contextlib.suppress(NotImplementedError):  # The system's own has no state.
@@ -324,14 +330,7 @@ class Recording:
                 reads |= settle_setting(read, self._observer, later, imports)
             else:
                 reads[read] = self._settle(read, first, later, imports)
-        shared = (
-            "sharing",
-            *(
-                r
-                for r in reads
-                if r[0] == "global" and len(reads[r]) == 1 and self._observer.reached.get(r)
-            ),
-        )
+        shared = ("sharing", *self._shared(reads))
         reads[shared] = [later.observe(shared)]
         reads |= self._memo_reads(later, imports)
         lazy = [m for m in imports.used if not self.origins.of_name(m).is_library]
@@ -355,6 +354,11 @@ class Recording:
                     f"Restart the process"
                 )
         return reads
+
+    def _shared(self, reads: dict[Read, Sequence[str]]) -> list[Read]:
+        """The globals for which it counts whether they hold the same objects."""
+        settled = (read for read, digests in reads.items() if len(digests) == 1)
+        return [r for r in settled if r[0] == "global" and self._observer.reached.get(r)]
 
     def _settle(self, read: Read, first: str, later: Observer, imports: Imports) -> list[str]:
         """The digests that a read may have in a later call. Raises `Changed`."""

@@ -8,14 +8,10 @@ which those that the library changes by itself can be left out.
 import contextvars
 import enum
 import functools
-import gc
-import itertools
-import operator
 import os
 import re
 import sys
 import threading
-from collections import OrderedDict, defaultdict, deque
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -38,9 +34,9 @@ from ..key.parts import Opaque
 from ..key.values import LRU_CACHE, Digest, Encoder, has_identity
 from .digests import short_digest
 from .places import is_below
+from .snapshots import Snapshot, dict_of, kept
 
 _DEPTH = 4
-_SIZED = set(map(id, (dict, list, set, defaultdict, OrderedDict, deque)))
 _MOST_OBJECTS = 50_000
 _UNREAD = {
     *INERT,
@@ -110,28 +106,17 @@ class Leaves:
         self._add("", value, _DEPTH)
         del self._encoder, self._origins
         self.value = value
-        self._sized = [each for each in self._holders if id(type(each)) in _SIZED]
-        self._held = self._contents()
+        self._snapshot = Snapshot(self._holders)
 
     def digest(self, left_out: tuple[str, ...]) -> str:
         if left_out not in self._digests:
-            kept = sorted(item for item in self.texts.items() if item[0] not in left_out)
-            self._digests[left_out] = short_digest(repr(kept))
+            rest = sorted(item for item in self.texts.items() if item[0] not in left_out)
+            self._digests[left_out] = short_digest(repr(rest))
         return self._digests[left_out]
 
     def are_current(self, value: object) -> bool:
         """Whether reading `value` would give these leaves again, which is quick to tell."""
-        if value is not self.value:
-            return False
-        if not self._holders:
-            return True
-        (held, sizes), (now, new_sizes) = self._held, self._contents()
-        return sizes == new_sizes and len(held) == len(now) and all(map(operator.is_, held, now))
-
-    def _contents(self) -> tuple[list[Any], list[int]]:
-        # The collector is not shown a dict's keys if they are all text.
-        keys = itertools.chain.from_iterable(self._sized)
-        return [*gc.get_referents(*self._holders), *keys], list(map(len, self._sized))
+        return value is self.value and self._snapshot.is_current()
 
     def _add(self, path: str, value: Any, depth: int) -> None:
         """Give each attribute a leaf of its own, and each container two."""
@@ -228,7 +213,7 @@ class Leaves:
         found: dict[str, Any] = {}
         for base in reversed(cls.__mro__):
             package = self._origins.of_definition(base).package
-            self._holders += gc.get_referents(vars(base)) if package else ()
+            self._holders += [dict_of(base)] if package else ()
             for name, member in vars(base).copy().items() if package else ():
                 inner = behind_descriptor(member)
                 if type(inner) is FunctionType:
@@ -246,26 +231,15 @@ class Leaves:
         return not self._origins.of_definition(value if is_class else type(value)).is_library
 
 
-_known: dict[object, Leaves] = {}
-
-
 def leaves_of(name: object, value: object, encoder: Encoder) -> Leaves:
     """The leaves of the value that has this name. They are read again only if it has changed."""
-    if (known := _known.get(name)) and known.are_current(value):
+    known: Leaves | None = kept.get(name)
+    if known and known.are_current(value):
         return known
-    _known.pop(name, None)
+    kept.pop(name, None)
     if (leaves := Leaves(value, encoder)).can_be_kept:
-        _known[name] = leaves
+        kept[name] = leaves
     return leaves
-
-
-def _forget_all(phase: str, info: dict[str, int]) -> None:
-    """A full collection must be able to free what a library has dropped since."""
-    if phase == "start" and info["generation"] == 2:
-        _known.clear()
-
-
-gc.callbacks.append(_forget_all)
 
 
 def _atom(value: Any) -> str:

@@ -8,19 +8,23 @@ from . import _layout
 __all__ = ["install"]
 
 _share_locations: bool | None = None
-_is_persistent = False
+_is_persistent = _skips_tracing = False
 
 
-def install(*, share_locations: bool = False, persistent: bool = False) -> None:
+def install(
+    *, share_locations: bool = False, persistent: bool = False, skip_tracing: bool = False
+) -> None:
     """Put ircache behind CuTe DSL. Call it before `import cutlass`.
 
-    A later call can turn `persistent` on, and otherwise does nothing.
+    A later call can turn `persistent` or `skip_tracing` on, and otherwise does nothing.
 
     Args:
         share_locations: Calls that differ only in `loc=` share an op, which keeps the first.
         persistent: Also keep compiled kernels for other processes, in the folder `IRCACHE_DIR`
             and on the server `IRCACHE_REMOTE`. A release of CuTe DSL whose compiler is not known
             gets one warning, and compiles as usual.
+        skip_tracing: Also let `cute.compile` skip tracing, if all that an earlier trace read is as
+            it was. It implies `persistent`.
 
     Raises:
         ModuleNotFoundError: CuTe DSL is not installed.
@@ -32,7 +36,7 @@ def install(*, share_locations: bool = False, persistent: bool = False) -> None:
         >>> cute.install(persistent=True)
         >>> import cutlass.cute
     """
-    global _share_locations, _is_persistent
+    global _share_locations, _is_persistent, _skips_tracing
     if _share_locations is None:
         if "cutlass" in sys.modules:
             raise RuntimeError(
@@ -47,8 +51,13 @@ def install(*, share_locations: bool = False, persistent: bool = False) -> None:
         _helpers.install(_share_locations)
     elif _share_locations != bool(share_locations):
         raise RuntimeError(f"already installed with share_locations={_share_locations}")
-    if persistent and not _is_persistent:
+    if (persistent or skip_tracing) and not _is_persistent:
         from . import _compiler
 
         _compiler.install()
         _is_persistent = True
+    if skip_tracing and not _skips_tracing:
+        from . import _traces
+
+        _traces.install()
+        _skips_tracing = True

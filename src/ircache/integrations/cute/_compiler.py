@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import os
 import sys
 import traceback
 import warnings
@@ -12,32 +11,31 @@ from typing import Any
 
 from ..._core.arguments import Args, Kwargs, Parameters
 from ..._core.function import decorate
-from ..._core.imports import after_import
 from ..._core.records import Bypass, BypassReason, CacheMiss
-from ..._ir.fingerprint import exact_digest
+from ..._ir.fingerprint import exact_digest, fingerprint
 from ..._persistent.cache import PersistentCache, Run, Step
 from ..._persistent.key.parts import Part, Unkeyable
 from ..._persistent.options import PersistentOptions
 from ..._persistent.results import Surroundings, decode, encode
-from . import _inputs
-from ._layout import COMPILER, DSL, HOOK, IR, NATIVE, is_known_compiler
+from . import _host, _inputs
+from ._layout import COMPILER, DSL, HOOK, IR, NATIVE, is_known_compiler, when_imported
 
+_METHOD = "the compiler's method"
 _WANTS_OUTPUT = Bypass(BypassReason.DISABLED, "dumps, remarks or diagnostics need a real compile")
 
 
 def install() -> None:
     """Wrap CuTe DSL's `Compiler.compile`, now or as soon as `cutlass` has been imported."""
     # The lowered module names no CPU, so machines with different ones can share it.
-    options = PersistentOptions(name="cutlass.cute.compile", host=False, locations=False)
-    lower = decorate(_Kernels, options, _lower)
-    if "cutlass" in sys.modules:
-        _patch(lower, sys.modules["cutlass"])
-    else:
-        after_import("cutlass".__eq__, functools.partial(_patch, lower))
+    # A program may wrap the compiler to time it. What such a wrapper passes on is in the key.
+    options = PersistentOptions(
+        name="cutlass.cute.compile", host=False, locations=False, ignore=(f"{COMPILER}.Compiler",)
+    )
+    when_imported(functools.partial(_patch, decorate(_Kernels, options, _lower)))
 
 
 def _lower(
-    module: Any, pipeline: _inputs.Pipeline, arguments: Kwargs, run: Callable[[], object]
+    module: Any, pipeline: _inputs.Pipeline, arguments: Kwargs, run: functools.partial[Any]
 ) -> Any:
     """Lower `module` in place, and return it. A hit returns a stored module instead."""
     run()
@@ -52,12 +50,12 @@ class _Kernels(PersistentCache):
         return super().call(args, kwargs)
 
     def step(self, args: Args, kwargs: Kwargs) -> Step[Any]:
-        module, pipeline, arguments, _ = args
+        module, pipeline, arguments, lower = args
 
         @functools.cache  # They are taken once, before the module is lowered.
         def parts() -> list[Part]:
             try:
-                return _parts(module, pipeline, arguments)
+                return [*_parts(module, pipeline, arguments), Part(_METHOD, lower.func)]
             except (OSError, ValueError) as error:
                 raise Unkeyable(str(error)) from None
 
@@ -69,12 +67,10 @@ class _Kernels(PersistentCache):
         def load(payload: Sequence[bytes | memoryview]) -> Any:
             return decode(payload, Surroundings(lambda _: module.context))
 
-        return Step(parts, make, load, (module.context,), show_diagnostic=_show_diagnostic)
+        return Step(parts, make, load, (module.context,), show_diagnostic=show_diagnostic)
 
 
 def _parts(module: Any, pipeline: _inputs.Pipeline, arguments: Kwargs) -> list[Part]:
-    # Builds for two CUDA versions can be installed side by side, and the driver picks one.
-    build = sys.modules[IR].Context, os.path.basename(str(sys.modules[NATIVE].__file__))
     return [
         Part("the traced IR", exact_digest(module, locations=False)),
         Part("its locations", pipeline.reads_locations() and _inputs.locations(module)),
@@ -82,11 +78,11 @@ def _parts(module: Any, pipeline: _inputs.Pipeline, arguments: Kwargs) -> list[P
         Part("the files that the pipeline names", pipeline.file_digests()),
         Part("the compiler's arguments", arguments),
         Part("the compiler's variables", _inputs.environment()),
-        Part("the compiler", build),
+        Part("the compiler", _inputs.compiler()),
     ]
 
 
-def _show_diagnostic(text: str) -> None:
+def show_diagnostic(text: str) -> None:
     """Print it as CuTe DSL's handler does. A compile that makes no engine has no handler."""
     if any(frame.f_code.co_name == "compile_and_jit" for frame, _ in traceback.walk_stack(None)):
         print(f"  [CUTE_DSL Diagnostic] : {text}")
@@ -99,6 +95,7 @@ def _patch(lower: Callable[..., Any], cutlass: ModuleType) -> None:
         dsl: Any = getattr(sys.modules.get(DSL), "BaseDSL", None)
         if hasattr(dsl, "compile_and_jit"):
             dsl.compile_and_jit = _passing_misses(dsl.compile_and_jit)
+        _host.install()
     else:
         warnings.warn(
             f"ircache cannot store the kernels of CuTe DSL {getattr(cutlass, '__version__', '')}: "
@@ -127,6 +124,8 @@ def _wrap(stock: Callable[..., Any], lower: Callable[..., Any]) -> Any:
             _replace_contents(ir, module, lowered)
         if hook := getattr(self, HOOK):
             hook(module)
+        if not passes.reads_locations():
+            _host.expect(module, fingerprint)
         return module
 
     return compile

@@ -9,8 +9,11 @@ import hashlib
 import io
 import os
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
+
+from ._layout import IR, NATIVE
 
 # A pass or an option, and the option's value.
 _WORD = re.compile(r"""([\w.-]+)(?:=('[^']*'|"[^"]*"|\{[^}]*\}|[^\s}]*))?""")
@@ -23,7 +26,7 @@ _READS_LOCATIONS = re.compile(r"line-?info|debug|assert|iket")
 # Bytecode ends each of its strings with a zero.
 _SOURCE_FILE = re.compile(rb"(?<=\0)(?:/[^\0]+|[^\0]+\.py)(?=\0)")
 
-_DIAGNOSTIC_ARGUMENTS = ("collect_compiler_diagnostics", "remark_output")
+DIAGNOSTIC_ARGUMENTS = ("collect_compiler_diagnostics", "remark_output")
 _DUMP_VARIABLE = "DUMP_KNOBS_TO_FILE"
 _VARIABLES = re.compile(
     r"CUTE_DSL_|(LIB)?NVVM_|PTXAS_|LLVM_OVERRIDE_|CUDA_(HOME|PATH|ROOT|TOOLKIT_PATH)$"
@@ -85,7 +88,7 @@ def wants_output(pipeline: Pipeline, arguments: Mapping[str, object], ir: Any) -
     """Whether the user has asked for dumps, remarks or diagnostics, which only a compile gives."""
     return (
         pipeline.has_side_effects()
-        or any(arguments.get(name) for name in _DIAGNOSTIC_ARGUMENTS)
+        or any(arguments.get(name) for name in DIAGNOSTIC_ARGUMENTS)
         or _DUMP_VARIABLE in os.environ
         or bool(ir._GlobalDebug.flag)  # A program's `-diagnostic` flag sets this.
     )
@@ -111,3 +114,8 @@ def locations(module: Any) -> tuple[str, list[tuple[int, int]]]:
     sources = [os.stat(path) for path in _SOURCE_FILE.findall(bytecode) if os.path.isfile(path)]
     stamps = [(source.st_size, int(source.st_mtime)) for source in sources]
     return hashlib.sha256(bytecode).hexdigest(), stamps
+
+
+def compiler() -> tuple[object, str]:
+    """Builds for two CUDA versions can be installed side by side, and the driver picks one."""
+    return sys.modules[IR].Context, os.path.basename(str(sys.modules[NATIVE].__file__))

@@ -3,10 +3,14 @@
 import importlib.util
 import inspect
 import re
+import sys
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..._core.arguments import Parameters
+from ..._core.imports import after_import
 
 DECORATOR = "cutlass._mlir_helpers.lru_cache_ir"
 LOCATIONS = "cutlass._mlir_helpers.op"
@@ -14,6 +18,7 @@ SCALARS = "cutlass.base_dsl.typing"
 CONTROL_FLOW = "cutlass.cutlass_dsl.cutlass_ast_decorators"
 COMPILER = "cutlass.base_dsl.compiler"
 DSL = "cutlass.base_dsl.dsl"
+RUNTIME = "cutlass.cute.runtime"
 IR = "cutlass._mlir.ir"
 NATIVE = "cutlass._mlir._mlir_libs._cutlass_ir"
 HOOK = "_post_compile_hook"
@@ -26,6 +31,14 @@ _DEFINITIONS = {
     SCALARS: ("Numeric", rb"\nclass Numeric\b"),
     CONTROL_FLOW: ("_ifexp_execute_dynamic", rb"\ndef _ifexp_execute_dynamic\b"),
 }
+
+
+def when_imported(patch: Callable[[ModuleType], None]) -> None:
+    """Give `patch` the module `cutlass`, now or as soon as it has been imported."""
+    if "cutlass" in sys.modules:
+        patch(sys.modules["cutlass"])
+    else:
+        after_import("cutlass".__eq__, patch)
 
 
 def check_helpers() -> None:
