@@ -95,6 +95,14 @@ def test_explain_says_why_and_compiles(build, on_miss, capsys):
     assert capsys.readouterr() == ("", f"ircache: {build.cache_stats().name} missed: {BY_TARGET}\n")
 
 
+def test_each_miss_of_a_run_names_the_input_that_changed(events):
+    build = persistent_cache_ir(lambda kernel, target: f"{kernel} for {target}")
+    for target in ("cpu", "gpu"):
+        for kernel in "abcdef":
+            build(kernel, target)
+    assert [event.explanation for event in events[6:]] == [BY_TARGET] * 6
+
+
 def test_explain_says_why_a_result_was_not_stored(on_miss, capsys):
     on_miss("explain")
     with pytest.warns(RuntimeWarning):

@@ -68,8 +68,10 @@ class Miss:
         now, best = time.time(), None
         for keys in keys_near(self._settings, self._name):
             # An entry that was made since, as by this very call, explains nothing.
-            earlier = (key.parts for key in keys if not self._time <= key.created <= now)
-            if (differing := nearest(self._digests, earlier)) is not None:
+            earlier = [key for key in keys if not self._time <= key.created <= now]
+            # The oldest wins a tie, since a newer one may have missed for the same cause.
+            earlier.sort(key=lambda key: key.created)
+            if (differing := nearest(self._digests, (key.parts for key in earlier))) is not None:
                 labels = differences(self._digests, differing)
                 best = labels if best is None else min(best, labels, key=len)
                 if len(best) <= 1:  # The next store has none that is nearer.
