@@ -1,6 +1,6 @@
 """Caches for Python-embedded MLIR DSLs."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name is loaded from its module when it is first used, so a program pays only for its half.
 _NAMES = {
