@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import threading
 from collections.abc import Iterable
 from types import FrameType
@@ -243,13 +242,13 @@ class CallLog:
         )
         if is_shell:
             self._start(frame.f_back, "sh", [], None, None)
-            words, executable = [*shlex.split(words[0]), *words[1:]], None
+            words, executable = [*_shell_words(words[0]), *words[1:]], None
         self._start(
             frame.f_back, os.fsdecode(executable or words[0]), words[1:], folder, environment
         )
 
     def shell(self, frame: FrameType, command: Any) -> None:
-        first, *others = shlex.split(os.fsdecode(command))
+        first, *others = _shell_words(os.fsdecode(command))
         self._start(frame, "sh", [], None, None)
         self._start(frame, first, others, None, None)
 
@@ -351,3 +350,11 @@ def _is_under(frame: FrameType | None, module: str, origins: Origins) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _shell_words(command: str) -> list[str]:
+    # This module loads at the first miss. By then the program may have become a user who cannot
+    # read Python's own library.
+    import shlex
+
+    return shlex.split(command)
