@@ -168,6 +168,16 @@ def test_a_value_that_is_unsigned_or_signed_otherwise_is_a_miss(server, machine,
     assert hits == [0, 0, 1, 0]
 
 
+def test_a_copy_keeps_its_signature_on_a_machine_without_the_secret(server, machine, monkeypatch):
+    with monkeypatch.context() as signer:
+        signer.setenv("IRCACHE_SECRET", "one")
+        machine()(1)
+    fresh()(1)
+    monkeypatch.setenv("IRCACHE_SECRET", "one")
+    cached = fresh(remote="off")
+    assert cached(1) == expected(1) and storage(cached).disk_hits == 1
+
+
 def test_a_result_too_large_for_the_server_stays_on_disk(server, machine, warned):
     server.client.config_set("proto-max-bulk-len", "1mb")
     for cached in (machine(), machine()):

@@ -35,6 +35,7 @@ class Found(NamedTuple):
 
     source: Source
     name: str
+    data: bytes
     record: Record
     payload: memoryview
     result: Any = None
@@ -97,9 +98,17 @@ class Lookup:
 
     def store(self, record: Record, payload: Sequence[bytes | memoryview]) -> None:
         """Write the entry to each store that lacks it, on disk first. Raises `TooLarge`."""
-        if os.getpid() != self._process:  # A child that the body forked has returned from it.
-            return
-        name, data = "", b""
+        if os.getpid() == self._process:  # This is no child that the body forked.
+            self._write(record, payload)
+
+    def _write(
+        self,
+        record: Record,
+        payload: Sequence[bytes | memoryview],
+        name: str = "",
+        data: bytes = b"",
+    ) -> None:
+        """`data` is the entry as it is packed under `name`. Another name needs another checksum."""
         for store, wanted in self._lacking.items():
             with self._timing("write_seconds"):
                 if wanted != name:
@@ -127,7 +136,7 @@ class Lookup:
             with self._surviving(store):
                 if found := self._search(store, is_use and not store.is_read_only):
                     with contextlib.suppress(TooLarge):
-                        self.store(found.record, [found.payload])
+                        self._write(found.record, [found.payload], found.name, found.data)
                     return found
         return None
 
@@ -180,7 +189,7 @@ class Lookup:
             with self._timing("read_seconds"):
                 if (data := self._read(store, name)) is None:
                     return None, None
-                found = Found(store.source, name, *unpack(name, data, self._settings.secret))
+                found = Found(store.source, name, data, *unpack(name, data, self._settings.secret))
             difference = self._differs(found.record)
             with self._timing("read_seconds"):
                 if difference is None:
