@@ -40,10 +40,10 @@ def jobs(upstream, folder, is_quick):
     yield here, ["bench_iree.py"], {}
     yield here, ["bench_compression.py"], {}
     yield here, ["bench_production.py", "small", *(["--rounds=1"] if is_quick else [])], {}
-    if shutil.which("valkey-server"):
+    if shutil.which("valkey-server") and shutil.which("minio"):
         yield here, ["bench_sharing.py"], {}
     else:
-        print("Sharing is left out: it needs valkey-server.", file=sys.stderr)
+        print("Sharing is left out: it needs valkey-server and minio.", file=sys.stderr)
     if upstream and os.path.exists(upstream):
         yield upstream, ["bench_retention.py", "upstream"], {}
         yield upstream, ["bench_outline.py"], {}
