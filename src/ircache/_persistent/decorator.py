@@ -43,7 +43,7 @@ def persistent_cache_ir(function: Any = None, /, **options: Unpack[PersistentKey
     Args:
         function: The function, when the decorator is used bare.
         directory: The store. By default it is `IRCACHE_DIR`, or else the user's cache folder.
-        remote: The URL of a Valkey or Redis server. By default it is `IRCACHE_REMOTE`, if set.
+        remote: The URLs of remote stores, or "off". By default it is `IRCACHE_REMOTE`.
         locations: Whether the locations in IR are in the key.
         host: Whether the CPU's features are in the key.
         ignore: What is not to count: the names of parameters and globals, "$NAME" for an
