@@ -10,6 +10,9 @@ import os
 import sys
 import tempfile
 
+INTEGRATIONS = ("cute", "iree", "numba", "opentelemetry", "prometheus")
+MODULES = ["ircache", *(f"ircache.integrations.{name}" for name in INTEGRATIONS)]
+
 
 def documented(module):
     """Yield each public object of a module, and each public method of its classes, by name."""

@@ -6,11 +6,9 @@ import inspect
 import re
 
 import pytest
-from docstrings import documented
+from docstrings import MODULES, documented
 from support import BINDING, python
 
-INTEGRATIONS = ("cute", "iree", "numba", "opentelemetry", "prometheus")
-MODULES = ["ircache", *(f"ircache.integrations.{name}" for name in INTEGRATIONS)]
 PUBLIC = [
     pytest.param(name, obj, id=f"{module}.{name}")
     for module in MODULES
