@@ -1,4 +1,4 @@
-"""CuTe DSL on kernels of flash-attn-4 and quack: stock, a cold store and a warm one.
+"""CuTe DSL on kernels of flash-attn-4 and quack: stock, ircache, and their own caches.
 
 `make bench-production` installs them. The workload `small` needs only CuTe DSL.
 """
@@ -7,16 +7,26 @@ import argparse
 import collections
 import concurrent.futures
 import os
+import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 from harness import in_child, table
-from production_workloads import WORKLOADS
+from production_workloads import OTHERS, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 STEPS = ("rewriting", "tracing", "lowering", "engine")
-MODES = {"stock": "stock", "cold": "persistent", "warm": "persistent"}
+# Each mode runs cold and then warm, with a folder of its own.
+MODES = ("persistent", "skip", "own")
+COLUMNS = {
+    "cold": ("persistent", "cold"),
+    "warm": ("persistent", "warm"),
+    "skip, cold": ("skip", "cold"),
+    "skip, warm": ("skip", "warm"),
+    "own cache, warm": ("own", "warm"),
+}
+STOCK = "stock", "cold"
 
 
 def measure(name, mode, **env):
@@ -28,34 +38,49 @@ def fastest_runs(name, rounds):
     """One compile's time swings, so the modes take turns and the least of each is kept."""
     runs = collections.defaultdict(list)
     for _ in range(rounds):
-        with tempfile.TemporaryDirectory() as store:
-            for label, mode in MODES.items():
-                runs[label].append(measure(name, mode, IRCACHE_DIR=store))
-    cubins = runs["stock"][0]["cubins"]
-    assert cubins and all(run["cubins"] == cubins for each in runs.values() for run in each), name
-    assert all(run["kernels"]["misses"] == len(cubins) for run in runs["cold"]), name
-    assert all(run["kernels"]["hits"] == len(cubins) for run in runs["warm"]), name
-    return {
-        label: min((run["seconds"] for run in each), key=lambda seconds: seconds["total"])
-        for label, each in runs.items()
-    }
+        runs[STOCK].append(measure(name, "stock"))
+        for mode in MODES[: 2 if name == "small" else None]:
+            with tempfile.TemporaryDirectory() as store:
+                for state in ("cold", "warm"):
+                    runs[mode, state].append(measure(name, mode, IRCACHE_DIR=store))
+    cubins = runs[STOCK][0]["cubins"]
+    for (mode, state), each in runs.items():
+        for run in each:
+            # A hit in a library's own cache does not reach `cute.compile`.
+            assert cubins and run["cubins"] == ([] if (mode, state) == ("own", "warm") else cubins)
+            if cache := {"persistent": "compile", "skip": "trace"}.get(mode):
+                assert run[cache]["hits" if state == "warm" else "misses"] == len(cubins), name
+    return {key: min(each, key=lambda run: run["seconds"]["total"]) for key, each in runs.items()}
 
 
 def compile_times(names, rounds):
-    best = {name: fastest_runs(name, rounds) for name in names}
-    best["all"] = {
-        label: sum(
-            (collections.Counter(each[label]) for each in best.values()), collections.Counter()
-        )
-        for label in MODES
-    }
+    best, sums = {}, collections.defaultdict(collections.Counter)
+    for name in names:
+        best[name] = {key: run["seconds"] for key, run in fastest_runs(name, rounds).items()}
+        for key, seconds in best[name].items():
+            sums[key].update(seconds)
     rows = []
-    for name, each in best.items():
-        stock, cold, warm = (each[label]["total"] for label in MODES)
-        rows.append([name, f"{stock:.2f}", f"{cold / stock:.2f}", f"{warm / stock:.2f}"])
-    table("Compile time, with stock's cubins", ["", "stock, s", "cold", "warm"], rows)
-    rows = [[label, *(f"{best['all'][label][step]:.2f}" for step in STEPS)] for label in MODES]
+    for name, each in (best | {"all": sums}).items():
+        stock = each[STOCK]["total"]
+        ratios = (f"{each[k]['total'] / stock:.3f}" if k in each else "" for k in COLUMNS.values())
+        rows.append([name, f"{stock:.2f}", *ratios])
+    table("Compile time against stock's, with stock's cubins", ["", "stock, s", *COLUMNS], rows)
+    keys = {"stock": STOCK, "warm": COLUMNS["warm"]}
+    rows = [[label, *(f"{sums[key][step]:.2f}" for step in STEPS)] for label, key in keys.items()]
     table("Where it goes, in seconds", ["", *STEPS], rows)
+
+
+def later_kernels(rounds):
+    best = fastest_runs("sixteen", rounds)
+    rows = []
+    for label, key in {"stock": STOCK, **COLUMNS}.items():
+        first, *later = best[key]["each"] or [None]
+        times = (first, statistics.median(later)) if later else ()
+        cells = [f"{seconds * 1e3:.0f}" for seconds in times] or ["", ""]
+        rows.append([label, *cells, f"{best[key]['seconds']['total'] * 1e3:.0f}"])
+    table(
+        "Sixteen small kernels in one process, ms", ["", "first", "median of the rest", "all"], rows
+    )
 
 
 def helpers(names, rounds):
@@ -91,7 +116,7 @@ def sharing(name):
         runs = list(pool.map(machine, range(2)))
     stock = measure(name, "stock")["cubins"]
     rows = [
-        [number, run["kernels"]["misses"], run["kernels"]["hits"], run["cubins"] == stock]
+        [number, run["compile"]["misses"], run["compile"]["hits"], run["cubins"] == stock]
         for number, run in enumerate(runs, 1)
     ]
     table(f"{name} on one server", ["process", "compiled", "read", "stock's cubins"], rows)
@@ -103,6 +128,7 @@ def startup(rounds):
         "install()": "from ircache.integrations.cute import install; install()",
         "persistent": "from ircache.integrations.cute import install; install(persistent=True)",
     }
+    installs["skip_tracing"] = installs["persistent"].replace("persistent", "skip_tracing")
     seconds = collections.defaultdict(list)
     for _ in range(5 * rounds):
         for label, install in installs.items():
@@ -120,16 +146,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="workload", help=", ".join(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
-    tables = ("times", "helpers", "startup", "sharing")
+    tables = ("times", "sixteen", "helpers", "startup", "sharing")
     parser.add_argument("--table", choices=tables, default="times")
     options = parser.parse_args()
-    names = options.names or [name for name in WORKLOADS if name != "small"]
-    if unknown := set(names) - WORKLOADS.keys():
+    names = options.names or list(WORKLOADS)
+    if unknown := set(names) - {*WORKLOADS, *OTHERS}:
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if options.table == "times":
         compile_times(names, options.rounds)
+    elif options.table == "sixteen":
+        later_kernels(options.rounds)
     elif options.table == "helpers":
         helpers(names, options.rounds)
     elif options.table == "startup":

@@ -1,15 +1,17 @@
 """Compiles one workload of bench_production.py with no GPU, and prints JSON.
 
-python production_workloads.py NAME stock|memory|shared|persistent
+python production_workloads.py NAME stock|memory|shared|persistent|skip|own
 """
 
 import collections
 import functools
 import hashlib
+import importlib
 import json
 import os
 import sys
 import time
+import types
 import warnings
 from pathlib import Path
 
@@ -63,20 +65,26 @@ def gemm(architecture):
     _compile_gemm(**options)
 
 
-def rmsnorm(architecture):
+def rmsnorm(architecture, width=8192):
     from cutlass import BFloat16, Float32
     from quack.rmsnorm import _compile_rmsnorm_fwd
 
     types = (BFloat16, BFloat16, None, Float32, None, None)
     flags = {"has_rstd": True, "has_mean": False, "is_layernorm": False, "per_head": False}
-    _compile_rmsnorm_fwd(*types, N=8192, **flags)
+    _compile_rmsnorm_fwd(*types, N=width, **flags)
 
 
-def softmax(architecture):
+def softmax(architecture, width=32768):
     from cutlass import BFloat16
     from quack.softmax import Softmax
 
-    Softmax.compile(BFloat16, BFloat16, 32768)
+    Softmax.compile(BFloat16, BFloat16, width)
+
+
+def sixteen(architecture):
+    for power in range(8, 16):
+        rmsnorm(architecture, 2**power)
+        softmax(architecture, 2**power)
 
 
 def small(architecture):
@@ -100,74 +108,103 @@ WORKLOADS = {
     "gemm-sm100": ("100a", gemm),
     "rmsnorm-sm90": ("90a", rmsnorm),
     "softmax-sm100": ("100a", softmax),
+}
+OTHERS = {
+    "sixteen": ("90a", sixteen),
     "small": ("80", small),  # The tests' kernels, which need only CuTe DSL.
 }
 
 
-def instrument(seconds, cubins, by_step):
-    """Add up the CPU time of `cute.compile` and its steps, and collect its cubins' digests."""
+def measure(owner, method, seconds, then=lambda result: None):
+    """Append the CPU time of each call of a method to `seconds`."""
+    original = getattr(owner, method)
+
+    def timed(*args, **kwargs):
+        start = time.process_time()
+        result = original(*args, **kwargs)
+        seconds.append(time.process_time() - start)
+        then(result)
+        return result
+
+    setattr(owner, method, timed)
+
+
+def compiles(workload, by_step):
+    """The time of each `cute.compile` and of its steps, and the digests of the cubins."""
     from cubins import embedded_cubins
     from cutlass.base_dsl.compiler import CompileCallable, Compiler
     from cutlass.base_dsl.dsl import BaseDSL
 
-    def measure(owner, method, step):
-        original = getattr(owner, method)
+    def collect(compiled):
+        found = embedded_cubins(compiled.ir_module) if hasattr(compiled, "ir_module") else ()
+        cubins.extend(hashlib.sha256(cubin).hexdigest() for cubin in found)
 
-        def timed(*args, **kwargs):
-            start = time.process_time()
-            result = original(*args, **kwargs)
-            seconds[step] += time.process_time() - start
-            if step == "total" and hasattr(result, "ir_module"):
-                found = embedded_cubins(result.ir_module)
-                cubins.extend(hashlib.sha256(cubin).hexdigest() for cubin in found)
-            return result
-
-        setattr(owner, method, timed)
-
-    measure(CompileCallable, "__call__", "total")
+    times, cubins = collections.defaultdict(list), []
+    measure(CompileCallable, "__call__", times["total"], collect)
     if by_step:
-        measure(BaseDSL, "run_preprocessor", "rewriting")
-        measure(Compiler, "compile", "lowering")
-        measure(Compiler, "jit", "engine")
+        measure(BaseDSL, "run_preprocessor", times["rewriting"])
+        measure(Compiler, "compile", times["lowering"])
+        measure(Compiler, "jit", times["engine"])
+    workload()
+    seconds = {step: sum(each) for step, each in times.items()}
+    seconds["tracing"] = 2 * seconds["total"] - sum(seconds.values())
+    return {"seconds": seconds, "each": times["total"], "cubins": cubins}
+
+
+def own_lookups(name, workload):
+    """The time that the library's own disk cache takes to find and load the workload's kernels."""
+    times = []
+    if name.startswith("attention"):
+        from flash_attn.cute.cache_utils import JITPersistentCache
+
+        measure(JITPersistentCache, "__contains__", times)
+    else:
+        for module in ("gemm", "rmsnorm", "softmax"):
+            importlib.import_module(f"quack.{module}")
+        # Each of quack's workloads is only a call of its cached function.
+        workload = types.SimpleNamespace(run=workload)
+        measure(workload, "run", times)
+        workload = workload.run
+    return compiles(workload, by_step=False) | {"seconds": {"total": sum(times)}}
 
 
 def count_calls():
     import ircache
 
-    counts = {"helpers": collections.Counter(), "kernels": collections.Counter()}
-    for cached in ircache.caches():
-        stats = cached.cache_stats()
-        counts["kernels" if stats.storage else "helpers"].update(
-            hits=stats.hits, misses=stats.misses, bypasses=sum(stats.bypasses.values())
+    counts = collections.defaultdict(collections.Counter)
+    for row in ircache.report().to_dict()["caches"]:
+        counts[row["name"].rpartition(".")[2] if row["storage"] else "helpers"].update(
+            hits=row["hits"], misses=row["misses"], bypasses=sum(row["bypasses"].values())
         )
     return counts
 
 
 def main(name, mode):
-    architecture, workload = WORKLOADS[name]
+    architecture, workload = (WORKLOADS | OTHERS)[name]
+    workload = functools.partial(workload, architecture)
     os.environ["CUTE_DSL_ARCH"] = f"sm_{architecture}"
     for variable in ("FLASH_ATTENTION_ARCH", "QUACK_ARCH"):
         os.environ[variable] = architecture.removesuffix("a")
-    # There is no GPU to ask for its size, and quack's own disk cache would skip the compile.
-    os.environ.update(FLASH_ATTENTION_NUM_SMS="132", QUACK_CACHE_ENABLED="0")
+    os.environ["FLASH_ATTENTION_NUM_SMS"] = "132"  # There is no GPU to ask for its size.
+    for library in ("FLASH_ATTENTION_CUTE_DSL", "QUACK"):
+        os.environ[f"{library}_CACHE_ENABLED"] = str(int(mode == "own"))
+        os.environ[f"{library}_CACHE_DIR"] = os.environ.get("IRCACHE_DIR", "")
     for category in (DeprecationWarning, UserWarning):
         warnings.simplefilter("ignore", category)
-    if mode != "stock":
-        from ircache.integrations import cute
+    if mode == "own":
+        return own_lookups(name, workload)
+    if mode == "stock":
+        return compiles(workload, by_step=True)
+    from ircache.integrations import cute
 
-        cute.install(
-            persistent=mode == "persistent",
-            skip_tracing=mode == "skip",
-            share_locations=mode == "shared",
-        )
-    seconds, cubins = collections.Counter(), []
-    # A trace that reads the clock is never skipped.
-    instrument(seconds, cubins, by_step=mode != "skip")
-    workload(architecture)
-    seconds["tracing"] = 2 * seconds["total"] - seconds.total()
-    counts = {} if mode == "stock" else count_calls()
-    print(json.dumps({"seconds": seconds, "cubins": cubins, **counts}))
+    cute.install(
+        persistent=mode == "persistent",
+        skip_tracing=mode == "skip",
+        share_locations=mode == "shared",
+    )
+    # A trace in which a timer runs is never skipped.
+    return compiles(workload, by_step=mode != "skip") | count_calls()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    print(json.dumps(main(*sys.argv[1:])))
