@@ -158,7 +158,7 @@ def test_an_entry_that_this_context_cannot_parse_is_a_miss():
         return ir.Module.parse('"unknown.op"() : () -> ()' if is_allowed else "", context)
 
     assert len(make(new_context()).body.operations) == 1
-    assert "cannot be parsed here" in make.cache_explain(ir.Context()).detail
+    assert "cannot be rebuilt here" in make.cache_explain(ir.Context()).detail
     assert len(make(ir.Context()).body.operations) == 0
 
 

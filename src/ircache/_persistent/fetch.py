@@ -159,7 +159,7 @@ class Fetch(Generic[T]):
         except (Damaged, MemoryError):
             raise
         except Exception as error:  # Such as a context that lacks one of a module's dialects.
-            raise Damaged(f"has a module that cannot be parsed here: {error}") from None
+            raise Damaged(f"has a result that cannot be rebuilt here: {error}") from None
 
     def _make(self, lookup: Lookup) -> tuple[T, Bypass | None]:
         """Run the step and store its bytes. Return its result, and any reason for not storing."""

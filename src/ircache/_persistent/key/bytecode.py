@@ -54,6 +54,10 @@ class _Step(NamedTuple):
     is_variable: bool = False
 
 
+# Most steps come again and again, and finding one takes a fifth of the time of making it.
+_step = functools.lru_cache(maxsize=4096)(_Step)
+
+
 def nested(code: CodeType) -> Iterator[CodeType]:
     """`code`, and all the code that is defined inside it."""
     yield code
@@ -163,15 +167,15 @@ def _steps(code: CodeType) -> Iterator[_Step]:
             if name not in ("LOAD_CONST", "LOAD_SMALL_INT"):
                 yield _Step(name, None)
         elif number in _NAMED:
-            yield _Step(name, code.co_names[argument >> _FLAG_BITS.get(name, 0)])
+            yield _step(name, code.co_names[argument >> _FLAG_BITS.get(name, 0)])
         elif number not in _VARIABLE:
-            yield _Step(name, argument)
+            yield _step(name, argument)
         elif name.count("_FAST") == 2:  # It is two instructions, as STORE_FAST_LOAD_FAST is.
             yield _Step(name, variable(argument >> 4), True)
             second = "STORE_FAST" if name.endswith("STORE_FAST") else "LOAD_FAST"
             yield _Step(second, variable(argument & 15), True)
         else:
-            yield _Step(name, variable(argument), True)
+            yield _step(name, variable(argument), True)
 
 
 def _chain(steps: list[_Step], at: int) -> Chain:

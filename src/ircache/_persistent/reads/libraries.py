@@ -7,7 +7,6 @@ from collections.abc import Collection
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..._core.contents import attributes_of
 from ..key.definitions import MISSING
 from ..key.origins import STANDARD, Origin, namespace_of
 from . import history
@@ -125,7 +124,7 @@ def package_reads(packages: Collection[Origin], later: Observer) -> list[Read]:
         )
         has_native_code |= any(".so" in name for name in files)
     libraries = later.libraries if has_native_code or "_ctypes" in sys.modules else {}
-    extensions = {attributes_of(module).get("__file__") for module in sys.modules.copy().values()}
+    extensions = {(namespace_of(name) or {}).get("__file__") for name in sys.modules.copy()}
     for path, is_replaced in libraries.items():
         is_extension = path in extensions or re.search(r"\.(cpython-|abi3)", path)
         if (is_replaced and path in counted) or not (path in counted or is_extension):

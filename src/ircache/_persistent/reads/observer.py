@@ -29,6 +29,7 @@ from .manifest import Manifest, Read
 from .packages import is_script, loaded_libraries, package_digest, package_with
 from .places import Place, Places, package_root
 from .settings import Leaves, leaves_of
+from .snapshots import kept
 
 # These stand in for a digest.
 NOT_LOADED, UNBOUND, ABSENT, UNREADABLE = "not loaded", "unbound", "absent", "unreadable"
@@ -49,6 +50,7 @@ class Observer:
         self.reached: dict[Read, list[Any]] = {(): key.reached}
         self.encoder.respell = self.places.respell
         self._digests: dict[Read, str] = {}
+        self._kept = kept()
         self._leaves: dict[Read, Leaves] = {}
         self._leaves_by_value: dict[int, Leaves] = {}
         # Leaves depend on these too, since they decide what is the user's.
@@ -119,7 +121,7 @@ class Observer:
             value = MISSING if is_unbound(value, module, chain) else value
             # The body may change an object under one name before its code has named the next.
             if not (leaves := self._leaves_by_value.get(id(value))):
-                leaves = leaves_of((self._viewer, read), value, self.encoder)
+                leaves = leaves_of((self._viewer, read), value, self.encoder, self._kept)
             self._leaves[read] = self._leaves_by_value[id(value)] = leaves
             self.reached[read] = leaves.reached
         return leaves
@@ -204,7 +206,7 @@ class Observer:
         if module not in sys.modules:
             return NOT_LOADED
         value = self.native_settings(module)[name]
-        return leaves_of((self._viewer, module, name), value, self.encoder).digest(())
+        return leaves_of((self._viewer, module, name), value, self.encoder, self._kept).digest(())
 
     def native_settings(self, module: str) -> dict[str, object]:
         if module not in self._native:

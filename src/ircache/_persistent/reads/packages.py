@@ -72,7 +72,8 @@ def installed_as(root: str, package: str) -> tuple[tuple[str, ...], frozenset[st
 
 def loaded_files(root: str, package: str) -> set[str]:
     """The files of a package's modules that have been imported."""
-    inside = (name for name in sys.modules.copy() if f"{name}.".startswith(f"{package}."))
+    prefix = f"{package}."
+    inside = [name for name in sys.modules.copy() if name == package or name.startswith(prefix)]
     files = (attributes_of(sys.modules.get(name)).get("__file__") for name in inside)
     return {
         file.removeprefix(root + os.sep)

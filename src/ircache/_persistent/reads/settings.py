@@ -34,7 +34,7 @@ from ..key.parts import Opaque
 from ..key.values import LRU_CACHE, Digest, Encoder, has_identity
 from .digests import short_digest
 from .places import is_below
-from .snapshots import Snapshot, dict_of, kept
+from .snapshots import Snapshot, dict_of
 
 _DEPTH = 4
 _MOST_OBJECTS = 50_000
@@ -231,7 +231,7 @@ class Leaves:
         return not self._origins.of_definition(value if is_class else type(value)).is_library
 
 
-def leaves_of(name: object, value: object, encoder: Encoder) -> Leaves:
+def leaves_of(name: object, value: object, encoder: Encoder, kept: dict[object, Any]) -> Leaves:
     """The leaves of the value that has this name. They are read again only if it has changed."""
     known: Leaves | None = kept.get(name)
     if known and known.are_current(value):

@@ -3,15 +3,13 @@
 import gc
 import itertools
 import operator
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
 _SIZED = set(map(id, (dict, list, set, defaultdict, OrderedDict, deque)))
 _UNBOUND = object()
-
-# This has the digests that one call keeps for the next, each with its snapshot.
-kept: dict[object, Any] = {}
 
 
 class Snapshot:
@@ -61,10 +59,22 @@ def dict_of(cls: type) -> dict[str, Any]:
     return members
 
 
-def _forget_all(phase: str, info: dict[str, int]) -> None:
-    """A full collection must be able to free what a library has dropped since."""
-    if phase == "start" and info["generation"] == 2:
-        kept.clear()
+class _Table(dict[object, Any]):
+    """It holds itself, so that only the collector frees it."""
+
+    def __init__(self) -> None:
+        self._cycle = self
 
 
-gc.callbacks.append(_forget_all)
+_table = weakref.ref(_Table())
+
+
+def kept() -> dict[object, Any]:
+    """The digests that one call keeps for the next, each with its snapshot.
+
+    A full collection frees them unless they are in use, and with them what a library has dropped.
+    """
+    global _table
+    if (table := _table()) is None:
+        _table = weakref.ref(table := _Table())
+    return table

@@ -1,8 +1,9 @@
 """What a trace changes in its arguments, so that a hit can change the same."""
 
 import enum
+import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
@@ -40,6 +41,7 @@ class Effects:
 
     def __init__(self, objects: Iterable[Any], encoder: StrictEncoder) -> None:
         self._objects, self._encoder = list(objects), encoder
+        self._given = len(self._objects)
         self._positions = {id(obj): at for at, obj in enumerate(self._objects)}
         self.changeable = [obj for obj in self._objects if _is_plain(type(obj))]
         self._before = [(parts_of(obj), state_of(obj)) for obj in self.changeable]
@@ -47,28 +49,36 @@ class Effects:
     def changes(self) -> list[Any]:
         """Each object that has changed, with its items, its new attributes and those it lost."""
         found = []
+        del self._objects[self._given :]
         for obj, (parts, state) in zip(self.changeable, self._before, strict=True):
             new_parts, new_state = parts_of(obj), state_of(obj)
             is_same = len(parts) == len(new_parts) and all(map(operator.is_, parts, new_parts))
             assigned = {k: v for k, v in new_state.items() if k not in state or state[k] is not v}
             removed = [name for name in state if name not in new_state]
             if assigned or removed or not is_same:
-                items = None if is_same else [self.dump(part, "an item") for part in new_parts]
-                values = {name: self.dump(value, name) for name, value in assigned.items()}
+                items = (
+                    None if is_same else [self._dump_or_lose(part, "an item") for part in new_parts]
+                )
+                values = {name: self._dump_or_lose(value, name) for name, value in assigned.items()}
                 found.append((self._positions[id(obj)], items, values, removed))
         return found
 
-    def repeat(self, changes: list[Any]) -> None:
+    def prepare(self, changes: list[Any]) -> list[Callable[[], None]]:
+        """The steps that repeat these changes. It fails if a class in them is not loaded here."""
+        del self._objects[self._given :]
+        steps: list[Callable[[], None]] = []
         for position, items, values, removed in changes:
             obj = self._objects[position]
-            parts = parts_of(obj) if items is None else list(map(self.load, items))
+            parts = parts_of(obj) if items is None else list(map(self._load, items))
             state = {k: v for k, v in state_of(obj).items() if k not in removed}
-            restore(obj, parts, state | {name: self.load(value) for name, value in values.items()})
+            state |= {name: self._load(value) for name, value in values.items()}
+            steps.append(functools.partial(restore, obj, parts, state))
+        return steps
 
-    def dump(
+    def _dump_or_lose(
         self, value: object, name: str, depth: int = _MAX_DEPTH, lost: type[Exception] = _HoldsIR
     ) -> Any:
-        """A value as plain data, for `load`. If that fails with `lost`, a placeholder is left."""
+        """A value as plain data, for `_load`. If that fails with `lost`, a placeholder is left."""
         known = len(self._objects)
         try:
             return self._dump(value, depth)
@@ -96,7 +106,7 @@ class Effects:
         # An object of the DSL's may hold classes that it made for the trace, as a struct does.
         is_dsls = self._encoder.origins.of_definition(cls).package
         state = {
-            name: self.dump(part, name, depth - 1, Unstorable)
+            name: self._dump_or_lose(part, name, depth - 1, Unstorable)
             if is_dsls
             else self._dump(part, depth - 1)
             for name, part in state_of(value).items()
@@ -105,7 +115,7 @@ class Effects:
         self._objects.append(value)
         return "new", parts, state
 
-    def load(self, dumped: Any) -> Any:
+    def _load(self, dumped: Any) -> Any:
         match dumped:
             case ("same", position):
                 return self._objects[position]
@@ -115,10 +125,10 @@ class Effects:
                     found = (found if type(found) is dict else vars(found))[part]
                 return found
             case ("member", cls, name):
-                return self.load(cls)[name]
+                return self._load(cls)[name]
             case ("new", parts, state):
-                cls, *items = map(self.load, parts)
-                state = {name: self.load(part) for name, part in state.items()}
+                cls, *items = map(self._load, parts)
+                state = {name: self._load(part) for name, part in state.items()}
                 self._objects.append(rebuild(cls, items, state))
                 return self._objects[-1]
             case ("lost", name):

@@ -41,8 +41,9 @@ class MemberLog:
         if read := self._read_of(cls):
             is_librarys = self._origins.of_definition(cls).is_library
             for name, value in members(cls).items():
-                member = _Member(value, is_librarys, list(functions_in(value)))
-                self._unused[_member_read(read, name)] = member
+                functions = functions_in(value)
+                if functions or not is_librarys:
+                    self._unused[_member_read(read, name)] = _Member(value, is_librarys, functions)
         return read
 
     def _read_of(self, cls: type) -> Read | None:
@@ -98,18 +99,16 @@ def _member_read(owner: Read, name: str) -> Read:
     return "global", owner[1], (*owner[2], name)
 
 
-def functions_in(member: Any) -> Iterator[FunctionType]:
+def functions_in(member: Any) -> list[FunctionType]:
     """The Python functions that run when a member is used, the outermost first."""
     cls = type(member := behind_wrappers(member))
     inner: tuple[Any, ...] = ()
     if cls is FunctionType:
-        yield member
+        return [member]
     if cls is property:
         inner = member.fdel, member.fset, member.fget
     elif cls is staticmethod or cls is classmethod:
         inner = (member.__func__,)
-    elif is_method(cls):
+    elif cls.__dictoffset__ and is_method(cls):
         inner = tuple(map(attributes_of(member).get, ("fget", "func", "__wrapped__")))
-    for each in inner:
-        if each is not None:
-            yield from functions_in(each)
+    return [function for each in inner if each is not None for function in functions_in(each)]

@@ -1,6 +1,5 @@
 """The reads of a strict recording: globals, classes, and all those of one library's module."""
 
-import gc
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -39,20 +38,6 @@ class _Known:
             namespace = dict_of(owner)
         self.snapshot.add_name(namespace, chain[-1])
         return True
-
-
-_kept: dict[tuple[str, str], _Known] = {}
-
-
-def _forget_outdated(phase: str, info: dict[str, int]) -> None:
-    """A full collection must be able to free what a library has dropped since."""
-    if phase == "start" and info["generation"] == 2:
-        for key, known in _kept.copy().items():
-            if not known.snapshot.is_current():
-                _kept.pop(key, None)
-
-
-gc.callbacks.append(_forget_outdated)
 
 
 class StrictObserver(Observer):
@@ -107,11 +92,11 @@ class StrictObserver(Observer):
         if namespace is None or namespace is self.origins.home:
             return None
         key = self.places.project, module
-        known = _kept.get(key)
+        known = self._kept.get(key)
         if not (known and known.namespace is namespace and known.snapshot.is_current()):
             if not self.origins.of(namespace).is_library:
                 return None
-            known = _kept[key] = _Known(namespace)
+            known = self._kept[key] = _Known(namespace)
         self._modules[module] = known
         return known
 

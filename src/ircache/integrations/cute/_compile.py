@@ -58,6 +58,7 @@ class Compile:
         self._encoder = StrictEncoder(StrictOrigins(call["funcBody"], self._rules), self._rules)
         self._effects: Effects | None = None
         self._may_change: list[Any] = []
+        self._changes: list[Callable[[], None]] = []
         self._module, self._digest, self._kernel_count, self._has_printed = b"", "", 0, False
 
     def refusal(self) -> Bypass | None:
@@ -118,11 +119,13 @@ class Compile:
 
     def _load(self, payload: Sequence[bytes | memoryview]) -> Stored:
         self._module, *fields = decode(payload, Surroundings(_no_context))
-        return Stored(*fields)
+        stored = Stored(*fields)
+        assert self._effects
+        self._changes = self._effects.prepare(stored.changes)
+        return stored
 
     def repeat(self, stored: Stored) -> Any:
         """Have CuTe DSL build its compiled function around the stored module."""
-        assert self._effects
         self.stored = stored
         compiled = self._generate(self._dsl, **self._call)
         for kernel in self._encoder.decorated.copy().values() if stored.kernel_names else ():
@@ -136,8 +139,9 @@ class Compile:
 
     def stored_module(self) -> Any:
         """Stand in for the trace."""
-        assert self.stored and self._effects
-        self._effects.repeat(self.stored.changes)
+        assert self.stored
+        for change in self._changes:
+            change()
         self._dsl.num_kernels = self.stored.kernel_count
         self._dsl.kernel_info.update(self.stored.kernel_info)
         return module_from_bytes(self._module, sys.modules[IR].Context.current)
