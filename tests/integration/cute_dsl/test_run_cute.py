@@ -56,3 +56,10 @@ def test_a_forbidden_compile_is_no_internal_error_of_cutes(tmp_path):
     assert done.returncode == 1 and "ICE" not in done.stderr
     assert "\nircache.CacheMiss: IRCACHE_ON_MISS=error, and cutlass.cute.compile" in done.stderr
     assert f"At {tmp_path}/program.py:6, " in " ".join(done.stderr.split())
+
+
+def test_a_second_run_skips_tracing(run):
+    for expected in ((0, 1), (1, 0)):
+        _, data = run("--skip-tracing")
+        [row] = (row for row in data["caches"] if row["name"] == "cutlass.cute.trace")
+        assert (row["hits"], row["misses"]) == expected
