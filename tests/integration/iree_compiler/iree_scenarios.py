@@ -187,6 +187,19 @@ def a_file_in_a_pass_pipeline_counts(build):
 
 
 @scenario()
+def a_folder_in_a_pass_pipeline_counts(build):
+    passes = "builtin.module(iree-util-link-modules{library-path=libraries})"
+    caller = """
+    util.func private @lib.get() -> i32
+    util.func @main() -> i32 { %0 = util.call @lib.get() : () -> i32  util.return %0 : i32 }"""
+    os.mkdir("libraries")
+    for outcome, value in [("miss", 1), ("hit", 1), ("miss", 2)]:
+        body = f"%0 = arith.constant {value} : i32  util.return %0 : i32"
+        Path("libraries/lib.mlir").write_text(f"module @lib {{util.func @get() -> i32 {{{body}}}}}")
+        yield outcome, build(caller, VMVX, f"--iree-preprocessing-pass-pipeline={passes}")
+
+
+@scenario()
 def an_external_object_counts(build):
     source = EXTERNAL.replace("PATH", r"k\C3\A9 1.spv")
     for form in (source, as_bytecode(source.replace("@main", "@other"))):

@@ -46,7 +46,8 @@ _OTHER_PROGRAMS = re.compile(
 _PROGRAM_VARIABLES = ("IREE_LLVM_EMBEDDED_LINKER_PATH", "IREE_LOAD_PLUGINS")
 # A target in the IR can ask for the same.
 _OTHER_LINKER = re.compile(rb'link_embedded"?\s*=\s*false|link_static"?\s*=\s*true|= "wasm\d')
-_READS_FOLDER = re.compile(r"-(dir|from)$")
+# These flags name a folder whose files are read. Any option of a pass in a pipeline may do so.
+_READS_FOLDER = re.compile(r"-(dir|from|pipeline)$")
 _HOST_CPU = {"host", "native"}
 # Each of these may stand beside a path in a flag's value or in a pass's options.
 _SEPARATORS = ("['\"]", "[{}()]", ",", "^[^=]*=", "=", "@", r"\s")
@@ -137,8 +138,9 @@ class Flags:
 
     def _files_in_folders(self) -> Iterator[str]:
         for name, value in self._values:
-            if _READS_FOLDER.search(name) and os.path.isdir(value):
-                yield from (os.path.join(value, file) for file in os.listdir(value))
+            if _READS_FOLDER.search(name):
+                for folder in filter(os.path.isdir, _pieces(value)):
+                    yield from (os.path.join(folder, file) for file in os.listdir(folder))
 
     def _find_files(self, texts: set[str], memo: DiskMemo) -> dict[str, str]:
         """The digest of each file that a text names. The texts of those that hold IR are added."""
