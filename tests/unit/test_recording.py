@@ -91,6 +91,30 @@ def test_a_hit_repeats_the_warnings_and_no_print(capsys):
     assert capsys.readouterr().out == "compiling\n" and counts(build) == (1, 1, 0)
 
 
+def test_a_warning_of_another_thread_keeps_its_place_during_a_miss():
+    source = """
+        import threading, warnings, ircache
+
+        def other():
+            started.wait()
+            warnings.warn("from another thread")
+            warned.set()
+
+        @ircache.persistent_cache_ir(ignore=["started", "warned"])
+        def build():
+            started.set()
+            warned.wait()
+
+        started, warned = threading.Event(), threading.Event()
+        warnings.showwarning = lambda text, kind, file, *_: print(text, "in", file)
+        threading.Thread(target=other).start()
+        build()
+        warnings.warn("from another thread")
+    """
+    during, *_, after = script(source).splitlines()
+    assert during == after and after.startswith("from another thread in")
+
+
 def test_a_run_with_an_error_diagnostic_is_not_stored(store):
     @persistent_cache_ir
     def export():

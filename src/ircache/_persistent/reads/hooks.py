@@ -47,7 +47,8 @@ class _Interceptor:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         original = vars(self)["__wrapped__"]
-        if not tracing.thread.recordings:
+        # In any thread, `_warn` has to make up for this frame.
+        if not tracing.thread.recordings and self._around is not _warn:
             return original(*args, **kwargs)
         return self._around(original, *args, **kwargs)
 
