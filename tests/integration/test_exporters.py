@@ -150,6 +150,24 @@ def test_prometheus_in_multiprocess_mode_sums_the_workers(tmp_path, command):
     assert not command or text.stderr.splitlines()[1].split()[:2] == ["magnitude", "7"]
 
 
+def test_prometheus_does_not_count_a_parents_calls_once_for_each_worker(tmp_path):
+    source = """
+import multiprocessing, ircache, prometheus_client
+from ircache.integrations import prometheus
+
+cached = ircache.lru_cache_ir(name="magnitude")(abs)
+cached(1)
+for _ in range(2):
+    work = lambda: (prometheus.install(), cached(2))
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start(), worker.join()
+prometheus.install()
+labels = {"cache": "magnitude", "result": "miss"}
+print(prometheus_client.REGISTRY.get_sample_value("ircache_requests_total", labels))
+"""
+    assert float(python("-c", source, env={"PROMETHEUS_MULTIPROC_DIR": tmp_path}).stdout) == 3
+
+
 def test_prometheus_names_a_missing_folder(tmp_path):
     source = "from ircache.integrations import prometheus; prometheus.install()"
     done = python("-c", source, env={"PROMETHEUS_MULTIPROC_DIR": tmp_path / "no"}, check=False)

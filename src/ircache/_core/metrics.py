@@ -43,7 +43,7 @@ class Metrics:
     """One cache's counts. They refer to nothing of a user's, so may outlive the function."""
 
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.process = name, os.getpid()
         # The one item has the counts. The accelerator shares the list, since a mirror moves them.
         self.cell = [at.zeros()]
         self.mirror: Mirror | None = None

@@ -42,14 +42,14 @@ class SharedCounts:
         self._parents_files: list[_File | None] = []
         os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
 
-    def add(self, metrics: Metrics, is_inherited: bool = False) -> None:
+    def add(self, metrics: Metrics) -> None:
         metrics.mirror, self._slots[metrics] = self, None
         with contextlib.suppress(OSError):
             file = self._file = self._file or _File(self.folder)
             slot = self._slots[metrics] = file.take(metrics.name)
             live, total = _views(file.memory, slot)
             counts.add(total, live)  # They are those of the slot's last cache.
-            if is_inherited:
+            if metrics.process != os.getpid():  # The counts so far are those of the parent.
                 counts.add(total, metrics.cell[0], sign=-1)
             live[:] = metrics.cell[0]
             metrics.cell[0] = live
@@ -75,7 +75,7 @@ class SharedCounts:
         self._file = None
         for metrics in self._slots.copy():
             metrics.cell[0] = _copy(self._at_fork.get(metrics) or metrics.cell[0].tobytes())
-            self.add(metrics, is_inherited=True)
+            self.add(metrics)
 
 
 class _File:
