@@ -14,6 +14,8 @@ Word = TypeVar("Word", bound=str)
 
 _SWITCHES = dict.fromkeys(("1", "true", "yes", "y", "on"), True)
 _SWITCHES |= dict.fromkeys(("0", "false", "no", "n", "off", "none"), False)
+# People also type these to turn a cache on or off.
+_NO_FOLDERS = ("disable", "disabled", "enable", "enabled", "null")
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 # A smaller number without a unit is more likely to mean megabytes or gigabytes than bytes.
@@ -93,7 +95,7 @@ def parse_folder(text: str, setting: str) -> str:
     if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", path):
         # The value is not repeated, since it may hold a password.
         raise ValueError(f"{setting} must be a path, not a URL; those go in IRCACHE_REMOTE")
-    if as_switch(path) is not None:
+    if as_switch(path) is not None or path.lower() in _NO_FOLDERS:
         raise ValueError(
             f"{setting} must be a path, not {text!r}; IRCACHE_DISABLE=1 turns caching off"
         )

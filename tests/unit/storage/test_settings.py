@@ -50,6 +50,13 @@ def test_a_word_turns_the_remote_off(word, monkeypatch):
     assert fresh(remote=word)(1)
 
 
+@pytest.mark.parametrize("form", ['"{} {}"', '"{}" "{}"', "'{}', '{}'", '"{}" {}'])
+def test_remotes_may_be_quoted_together_or_each_alone(form, monkeypatch):
+    urls = "file:///one", "file:///another one"
+    monkeypatch.setenv("IRCACHE_REMOTE", form.format(*urls))
+    assert read_settings().remotes == urls
+
+
 @pytest.mark.parametrize("text", ['"~/a b"', "$HOME/a b", "'${HOME}/a b' "])
 def test_a_folder_from_an_env_file_is_expanded(text, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -63,6 +70,7 @@ def test_a_folder_from_an_env_file_is_expanded(text, tmp_path, monkeypatch):
     [
         ("off", "IRCACHE_DISABLE=1"),
         ("1", "IRCACHE_DISABLE=1"),
+        ("Disabled", "IRCACHE_DISABLE=1"),
         ("redis://:hunter2@127.0.0.1:1", "IRCACHE_REMOTE"),
         ("$NO_SUCH_NAME/cache", r"\$NO_SUCH_NAME in .* is not set"),
         ("$(pwd)/cache", r"\$\(pwd\) in .* is not set"),

@@ -75,7 +75,7 @@ SCHEMES = {
 def check_remote(text: str, setting: str) -> tuple[str, ...]:
     """Return each URL of a setting once, in its usual form."""
     # A space separates only where a URL follows, since a path or a password may hold one.
-    urls = re.split(r"""["']?[\s,]+["']?(?=\w+://)""", text.strip())
+    urls = re.split(r"""["']?[\s,]+["']?(?=\w+://)""", text.strip().strip("\"'"))
     return tuple(dict.fromkeys(_check_url(url, setting) for url in urls if url))
 
 
