@@ -31,7 +31,7 @@ _PERSISTENT_REMEDIES = _REMEDIES | {
     BypassReason.UNKEYABLE: "",
     BypassReason.UNVERIFIABLE: "",
     BypassReason.UNSTORABLE: "",
-    BypassReason.DISABLED: "IRCACHE_DISABLE, ircache.disabled() and CuTe DSL's dumps do that.",
+    BypassReason.DISABLED: "IRCACHE_DISABLE, ircache.disabled() and a compiler's dumps do that.",
     BypassReason.TOO_LARGE: "Return a smaller result, or raise that limit if it is a setting.",
 }
 
