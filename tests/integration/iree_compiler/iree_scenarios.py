@@ -187,8 +187,11 @@ def a_file_in_a_pass_pipeline_counts(build):
 
 
 @scenario()
-def a_folder_in_a_pass_pipeline_counts(build):
+def a_folder_that_a_pass_reads_counts(build):
     passes = "builtin.module(iree-util-link-modules{library-path=libraries})"
+    options = ' with options = {"library-path" = "libraries"} to'
+    spec = SPEC.replace("PASS", "iree-util-link-modules").replace(" to", options)
+    Path("spec.mlir").write_text(spec)
     caller = """
     util.func private @lib.get() -> i32
     util.func @main() -> i32 { %0 = util.call @lib.get() : () -> i32  util.return %0 : i32 }"""
@@ -196,7 +199,8 @@ def a_folder_in_a_pass_pipeline_counts(build):
     for outcome, value in [("miss", 1), ("hit", 1), ("miss", 2)]:
         body = f"%0 = arith.constant {value} : i32  util.return %0 : i32"
         Path("libraries/lib.mlir").write_text(f"module @lib {{util.func @get() -> i32 {{{body}}}}}")
-        yield outcome, build(caller, VMVX, f"--iree-preprocessing-pass-pipeline={passes}")
+        for flag in (f"pass-pipeline={passes}", "transform-spec-filename=spec.mlir"):
+            yield outcome, build(caller, VMVX, f"--iree-preprocessing-{flag}")
 
 
 @scenario()

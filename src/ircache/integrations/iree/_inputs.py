@@ -121,7 +121,8 @@ class Flags:
             raise Unkeyable(f"with {cause}, IREE runs a program whose reads ircache cannot see.")
         texts = {piece for _, value in self._values for piece in _pieces(value)}
         linker = os.path.join(package_folder(), "_mlir_libs", "iree-lld")
-        texts |= {linker, *self._files_in_folders(), *ir_texts}
+        folders = (_pieces(value) for name, value in self._values if _READS_FOLDER.search(name))
+        texts = texts.union([linker], ir_texts, *map(_files_in, folders))
         with tracing.suspended():
             files = self._find_files(texts, memo)
         for recording in tracing.thread.recordings:
@@ -135,12 +136,6 @@ class Flags:
             Part("variable LLD_VERSION", os.getenv("LLD_VERSION")),
             *(Part(f"file {_respell(path)}", digest) for path, digest in files.items()),
         ]
-
-    def _files_in_folders(self) -> Iterator[str]:
-        for name, value in self._values:
-            if _READS_FOLDER.search(name):
-                for folder in filter(os.path.isdir, _pieces(value)):
-                    yield from (os.path.join(folder, file) for file in os.listdir(folder))
 
     def _find_files(self, texts: set[str], memo: DiskMemo) -> dict[str, str]:
         """The digest of each file that a text names. The texts of those that hold IR are added."""
@@ -171,6 +166,12 @@ def _pieces(text: str) -> set[str]:
     return pieces
 
 
+def _files_in(texts: set[str]) -> set[str]:
+    """The paths in each folder that one of these texts names."""
+    folders = filter(os.path.isdir, texts)
+    return {os.path.join(folder, name) for folder in folders for name in os.listdir(folder)}
+
+
 def _ir_in(path: str) -> bytes:
     """A file's content if it may be IR. Text has no zero, and a large archive has one early."""
     with open(path, "rb") as file:
@@ -183,4 +184,6 @@ def texts_of(ir: bytes) -> set[str]:
     if any(map(_OTHER_LINKER.search, texts_in(ir))):
         raise Unkeyable("a target in the IR asks for a linker whose reads ircache cannot see.")
     strings = strings_in(ir)
-    return strings.union(*(_pieces(string) for string in strings if "=" in string))
+    strings = strings.union(*(_pieces(string) for string in strings if "=" in string))
+    # A transform script may run a pass that reads a folder.
+    return strings | _files_in(strings) if b"apply_registered_pass" in ir else strings
