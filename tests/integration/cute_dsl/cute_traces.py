@@ -3,7 +3,9 @@
 Each compile is reported as its outcome in the cache of traces, and what it made.
 """
 
+import builtins
 import ctypes
+import dataclasses
 import hashlib
 import json
 import os
@@ -12,6 +14,7 @@ import sys
 import time
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,9 +26,13 @@ if mode != "stock":
 
 import cute_kernels  # noqa: E402
 from cubins import embedded_cubins  # noqa: E402
-from cutlass import Int32, cute  # noqa: E402
+from cutlass import Constexpr, Int32, cute  # noqa: E402
+from cutlass._mlir import ir  # noqa: E402
+from cutlass._mlir.dialects import arith  # noqa: E402
 from cutlass.base_dsl.common import DSLWarning  # noqa: E402
 from cutlass.base_dsl.compiler import Compiler  # noqa: E402
+from cutlass.base_dsl.runtime.jit_arg_adapters import JitArgAdapterRegistry  # noqa: E402
+from cutlass.base_dsl.utils.tree_utils import register_pytree_node  # noqa: E402
 from cutlass.cute.runtime import from_dlpack, make_fake_compact_tensor, make_ptr  # noqa: E402
 from cutlass.cutlass_dsl import CuTeDSL  # noqa: E402
 
@@ -149,6 +156,140 @@ def other_data():
     tensors = list(map(from_dlpack, arrays))
     kinds = [compile(triple, each, read=lambda run, t=each: run(t))[0] for each in tensors]
     return kinds, int(arrays[1][0])
+
+
+Fixed = Constexpr[int]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Record:
+    tensor: cute.Tensor
+    added: Int32
+    factor: "Fixed"
+
+
+class Row(NamedTuple):
+    tensor: cute.Tensor
+    added: Int32
+    factor: Constexpr[int]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Tree(Record):
+    """Its own code makes a constant of a scalar."""
+
+
+register_pytree_node(
+    Tree,
+    lambda tree: (tree.added.value, [tree.tensor]),
+    lambda added, items: Tree(items[0], added, 1),
+)
+
+
+@cute.jit
+def fill_from(record):
+    record.tensor[0] = record.added * record.factor
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Options:
+    """CuTe DSL cannot take this apart inside a named tuple, and passes it on as it is."""
+
+    factor: Int32
+    other: object = len
+
+
+@cute.jit
+def fill_from_options(row):
+    row.tensor[0] = row.added.factor
+
+
+@cute.jit
+def triple_array(array):
+    triple(array)
+
+
+def kinds_of_argument():
+    """The outcome and the result of each compile. Only a constant may cause a miss."""
+
+    def call(function, array, argument):
+        return compile(function, argument, read=lambda run: run(argument))[0], int(array[0])
+
+    def record(cls, added, factor):
+        array = np.zeros(2, np.int32)
+        return call(fill_from, array, cls(from_dlpack(array), Int32(added), factor))
+
+    def nested(factor):
+        array = np.zeros(2, np.int32)
+        return call(fill_from_options, array, Row(from_dlpack(array), Options(Int32(factor)), 1))
+
+    arrays = np.full(7, 1, np.int32), np.full(7, 1, np.int32)
+    return {
+        "array": [call(triple_array, each, each) for each in arrays],
+        "dataclass": [
+            record(Record, *each) for each in ((1, Int32(2)), (3, Int32(2)), (3, Int32(4)))
+        ],
+        "named tuple": [record(Row, *each) for each in ((1, 2), (3, 2), (3, 4))],
+        "nested": [nested(factor)[1] for factor in (1, 2)],
+        "tree": [record(Tree, added, 1)[1] for added in (1, 2)],
+    }
+
+
+@cute.jit
+def store_index(pointer: cute.Pointer):
+    index = arith.constant(ir.IndexType.get(), 1)
+    cute.make_tensor(pointer, cute.make_layout(1))[0] = Int32(1 + isinstance(index, str))
+
+
+def registries():
+    """What a kernel gives before and after a new caster, and its outcome under an adapter."""
+    number = ctypes.c_int32()
+    pointer = make_ptr(Int32, ctypes.addressof(number))
+
+    def stored():
+        compile(store_index, pointer, read=lambda run: run(pointer))
+        return number.value
+
+    values = [stored()]
+    with ir.Context():
+        ir.register_value_caster(ir.IndexType.get().typeid, replace=True)(lambda value: "cast")
+    values.append(stored())
+    JitArgAdapterRegistry.register_jit_arg_adapter(type(pointer))(lambda same: same)
+    return *values, compile(store_index, pointer)[0]
+
+
+def held_values():
+    """The reasons for two misses, after a value changes that a function holds."""
+
+    def closure(scale):
+        @cute.jit
+        def launch(tensor: cute.Tensor):
+            tensor[0] = scale
+
+        return launch
+
+    source = Path("text.py")
+    source.write_text("@cute.jit\ndef from_text(tensor): tensor[0] = SCALE\n")
+
+    def text(scale):
+        namespace = {"cute": cute, "SCALE": scale}
+        exec(builtins.compile(source.read_text(), source, "exec"), namespace)
+        return namespace["from_text"]
+
+    reasons = []
+    for make in (closure, text):
+        for scale in (1, 2):
+            compile(make(scale), cute_kernels.vector(Int32))
+        reasons += [str(each.explanation) for each in events if each.cache.endswith(".trace")]
+    return reasons
+
+
+def error():
+    """CuTe DSL's message for a wrong argument, which quotes the line that it blames."""
+    try:
+        cute.compile(triple, "no tensor")
+    except Exception as raised:
+        return str(raised)
 
 
 def left_ir():

@@ -79,6 +79,24 @@ def test_what_is_refused_or_left_out(tmp_path, store):
     assert all(count > 1000 and is_same for count, is_same in found["unguarded"])
 
 
+def test_arguments_registries_and_reasons(tmp_path, store):
+    scenarios = "kinds_of_argument", "held_values", "error", "registries"
+    found = run(tmp_path / "a", store, "cute_traces.py", "skip", *scenarios)
+    records = [["miss", 2], ["hit", 6], ["miss", 12]]
+    assert found["kinds_of_argument"] == {
+        "array": [["miss", 10], ["hit", 10]],
+        "dataclass": records,
+        "named tuple": records,
+        "nested": [1, 2],
+        "tree": [1, 2],
+    }
+    assert found["registries"] == [1, 2, "bypass"]
+    # CuTe DSL 4.6 blames no line for this error.
+    assert "[Internal Error]" in found["error"] or "cute.compile(triple, " in found["error"]
+    closure, text = found["held_values"]
+    assert "closure variable scale" in closure and "global SCALE" in text
+
+
 def test_other_machines_hit_and_make_only_their_own_host_code(tmp_path):
     def machine(name, scenario):
         folder = tmp_path / name

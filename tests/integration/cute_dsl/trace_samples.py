@@ -171,6 +171,44 @@ SAMPLES = {
         F, "patch.setattr('builtins.pow', lambda a, b: 2)", helper=function("return pow(1, 1)")
     ),
     "shadowed_builtin": Sample(F, "helper.abs = lambda a: 2", helper=function("return abs(1)")),
+    "module_in_a_default": Sample(
+        F,
+        "patch.setattr('math.floor', helper.math.ceil)",
+        helper="import math\ndef f(module=math): return module.floor(1.5)",
+    ),
+    "computed_native_member": Sample(
+        "getattr(helper.A, 'f' + str(1))(1.5)",
+        "helper.A.f1 = staticmethod(helper.math.ceil)",
+        helper="import math\nclass A:\n    f1 = staticmethod(math.floor)",
+    ),
+    "computed_native_property": Sample(
+        "getattr(helper.A(), 'p' + str(1))",
+        "helper.A.p1 = property(helper.g('b'))",
+        helper="from operator import attrgetter as g\nclass A: a, b, p1 = 1, 2, property(g('a'))",
+    ),
+    "inside_a_held_module": Sample(
+        "f(helper)",
+        "helper.settings.G = 2",
+        helper="from . import settings",
+        top="def f(module): return module.settings.G",
+    ),
+    "inside_the_held_dsl": Sample(
+        "helper.f(cute)",
+        "patch.setattr(cute.arch, 'WARP_SIZE', 64)",
+        helper="def f(module): return module.arch.WARP_SIZE // 32",
+    ),
+    "docstring": Sample("len(helper.f.__doc__)", "helper.f.__doc__ = 'ab'", helper="def f(): 'a'"),
+    "class_name": Sample("len(helper.A.__name__)", "helper.A.__name__ = 'AB'", helper="class A: 0"),
+    "virtual_subclass": Sample(
+        "1 + issubclass(helper.A, helper.Integral)",
+        "helper.Integral.register(helper.A)",
+        helper="from numbers import Integral\nclass A: pass",
+    ),
+    "reducer": Sample(
+        "helper.copy.copy(helper.A()).x",
+        "helper.copyreg.pickle(helper.A, lambda a: (helper.B, ()))",
+        helper="import copy, copyreg\nclass A: x = 1\nclass B: x = 2",
+    ),
     "own_object": Sample("self.a // 2", "compile(kernel)", before="self.a *= 2"),
     "counter": Sample(
         F, F, helper=function("global N\nN += 1\nreturn N", "N = 0"), refused="changes global"
@@ -231,6 +269,44 @@ SAMPLES = {
         helper=function("return globals()['G' + str(1)]", "G1 = 1"),
         refused="globals",
     ),
+    "module_in_a_closure": Sample(
+        F,
+        "helper.os.umask(2)",
+        setup="helper.os.umask(1)",
+        helper="import os\nf = (lambda module: lambda: module.umask(0o22))(os)",
+        refused="module os",
+    ),
+    "module_passed_on": Sample(
+        F,
+        "os.umask(2)",
+        setup="import os; os.umask(1)",
+        helper=function("import os\nreturn (lambda module: module.umask(0o22))(os)"),
+        refused="module os",
+    ),
+    "module_inside_a_held_one": Sample(
+        "f(helper)",
+        "helper.os.umask(2)",
+        setup="helper.os.umask(1)",
+        helper="import os",
+        top="def f(module): return module.os.umask(0o22)",
+        refused="posix.umask",
+    ),
+    "home": Sample(
+        F,
+        "patch.setenv('HOME', '/2')",
+        setup="patch.setenv('HOME', '/1')",
+        helper=function("return int(Path.home().name)", "from pathlib import Path"),
+        refused="home",
+    ),
+    "address": Sample(
+        F,
+        "helper.view = helper.array[2:3]",
+        helper=function(
+            "return view.ctypes.data - array.ctypes.data",
+            "import numpy\narray = numpy.zeros(4, 'int8')\nview = array[1:2]",
+        ),
+        refused="address",
+    ),
     "subclasses": Sample(
         F,
         "class C(helper.A): pass",
@@ -245,6 +321,7 @@ def write(folder, is_edited=False):
     package = folder / "samples"
     package.mkdir(parents=True, exist_ok=True)
     files = {"__init__": "", "late": "import os\nG = int(os.getenv('TILE', 1))"}
+    files["settings"] = "G = 1"
     for name, sample in SAMPLES.items():
         files[f"{name}_kernel"] = KERNEL.format(name=name, **sample._asdict())
         files[f"{name}_helper"] = sample.helper

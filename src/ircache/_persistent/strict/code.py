@@ -1,8 +1,10 @@
 """From the code that a trace runs to the globals, classes and methods that it rests on."""
 
 import builtins
+import inspect
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -17,10 +19,10 @@ from ..key.values import LRU_CACHE, is_atom
 from ..reads.code import PATH_NAMES, CodeLog, Sink
 from ..reads.manifest import Read, Refusal
 from ..reads.packages import is_outdated
-from .members import MemberLog, functions_in
+from .members import MemberLog
 from .observer import StrictObserver
-from .purity import REFLECTION
-from .spelling import is_definition
+from .purity import REFLECTION, is_pure
+from .spelling import functions_in, is_definition
 
 
 class StrictCodeLog(CodeLog):
@@ -36,9 +38,11 @@ class StrictCodeLog(CodeLog):
         self._seen, self._dsl = seen, observer.encoder.dsl
         self._members = MemberLog(observer)
         self._words: set[str] = set()
+        self._users_names: set[str] = set()
         self._place = ""
-        # These three are keyed by `id`, and hold the object so that no other takes it.
+        # These four are keyed by `id`, and hold the object so that no other takes it.
         self._held_modules: dict[int, dict[str, Any]] = {}
+        self._held_by_user: dict[int, dict[str, Any]] = {}
         # Code that runs in these globals only defines a function, for the rewriter.
         self._scratch_globals: dict[int, dict[str, Any]] = {}
         # This has the code that has been followed, also as a part of the code around it.
@@ -106,7 +110,7 @@ class StrictCodeLog(CodeLog):
         elif issubclass(cls, ModuleType):
             self.whole(attributes_of(obj))
         elif issubclass(cls, type) and (read := self._members.add(obj)):
-            self.reach(self._members.observe(obj))
+            self.hold(self._members.observe(obj))
             self._sink.note(read)
             if not self._is_librarys(obj):
                 self._follow_annotations(obj)
@@ -160,6 +164,10 @@ class StrictCodeLog(CodeLog):
     def _follow(self, code: CodeType, namespace: dict[str, Any], origin: Origin) -> None:
         names = names_of(code)
         self._words.update(names.words, names.texts)
+        if not origin.is_library:
+            self._users_names.update(names.words, names.texts)
+            if names.imports:
+                self._retries.append(lambda: self._hold_imports(code))
         outer = self._place
         self._place = f"{os.path.basename(code.co_filename)}:{code.co_firstlineno}"
         super()._follow(code, namespace, origin)
@@ -182,7 +190,8 @@ class StrictCodeLog(CodeLog):
         words: Iterable[str] = (),
         is_whole: bool = False,
     ) -> None:
-        name, key = chain[0], (id(namespace), (user.package or str(user.is_library), *chain))
+        reader = f"{user.package or user.is_library} {is_whole}"
+        name, key = chain[0], (id(namespace), (reader, *chain))
         if key in self._chains or name in PATH_NAMES or name == "__builtins__":
             return
         self._chains.add(key)
@@ -213,23 +222,58 @@ class StrictCodeLog(CodeLog):
 
     def _hold(self, namespace: dict[str, Any], words: Iterable[str]) -> None:
         """The user's code may compute the name of anything in a module that it holds."""
+        origin, module = self._origins.of(namespace), module_name(namespace) or OURS
+        if origin is STANDARD and not (is_pure(f"{module}.") or module.startswith(OURS)):
+            raise Refusal(f"module {module} is used as a value, and is not known to be pure")
         self.whole(namespace, words)
-        for name in list(namespace) if self._origins.of(namespace).is_library else ():
+        self._held_by_user[id(namespace)] = namespace
+        for name in list(namespace) if origin.is_library else ():
             if not name.startswith("_"):
                 self._chain(namespace, (name,), USER, is_whole=True)
+
+    def hold(self, objects: Iterable[Any]) -> None:
+        """Count the modules among the objects that a value of the user's leads to."""
+        for module in (obj for obj in objects if issubclass(type(obj), ModuleType)):
+            namespace = attributes_of(module)
+            if self._origins.of(namespace) is STANDARD:
+                self._hold(namespace, ())
+            else:
+                self.whole(namespace)
+                self._held_by_user[id(namespace)] = namespace
+
+    def _follow_held(self, namespace: dict[str, Any]) -> None:
+        """Count what the user's code may name in a module that it holds, and in those inside."""
+        is_library = self._origins.of(namespace).is_library
+        for name in self._users_names & namespace.keys():
+            self._chain(namespace, (name,), USER, is_whole=True)
+            if issubclass(type(module := namespace[name]), ModuleType):
+                inner = attributes_of(module)
+                is_own = str(inner.get("__name__")).startswith(f"{namespace.get('__name__')}.")
+                if is_own or not (is_library and self._origins.of(inner) is STANDARD):
+                    self._held_by_user[id(inner)] = inner
+
+    def _hold_imports(self, code: CodeType) -> None:
+        """A module that a function imports and then passes on is in no global."""
+        for inner in (each for each in nested(code) if each.co_flags & inspect.CO_OPTIMIZED):
+            for statement in names_of(inner).imports:
+                if not all(statement.chains):
+                    self.hold([sys.modules.get(statement.module.partition(".")[0])])
 
     def finish(self) -> Iterator[tuple[str | None, str]]:
         """Count the methods that were used, now that it is known which. No source is yielded."""
         for cls in self._dsl.rewriters:
             self._assume(cls)
         self._follow_native_code()
-        size = None
-        while size != (size := (len(self._followed), len(self._words), len(self._chains))):
+        size: list[int] = []
+        growing = self._followed, self._words, self._users_names, self._chains, self._held_by_user
+        while size != (size := list(map(len, growing))):
             for retry in self._retries.copy():
                 retry()
             for namespace in list(self._held_modules.values()):
                 for name in self._words & namespace.keys():
                     self._chain(namespace, (name,), self._origins.of(namespace), is_whole=True)
+            for namespace in list(self._held_by_user.values()):
+                self._follow_held(namespace)
             for read in self._members.take_used(self._words, self._has_run):
                 self._sink.note(read)
         list(super().finish())  # It refuses code that nothing leads to.

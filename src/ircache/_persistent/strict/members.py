@@ -6,17 +6,16 @@ A class cannot count whole, since a method that never runs may hold anything.
 import contextlib
 from collections.abc import Callable, Collection, Iterator
 from types import FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..._core.contents import attributes_of
-from ..key.definitions import behind_wrappers, members
+from ..key.definitions import members
 from ..key.origins import OURS
 from ..key.parts import Opaque
 from ..key.values import LRU_CACHE
 from ..reads.manifest import Read
 from .observer import StrictObserver
 from .purity import is_pure
-from .spelling import is_method
+from .spelling import functions_in
 from .values import full_name
 
 _IS_IMMUTABLE = 1 << 8
@@ -97,18 +96,3 @@ def _can_be_read_unseen(member: _Member) -> bool:
 
 def _member_read(owner: Read, name: str) -> Read:
     return "global", owner[1], (*owner[2], name)
-
-
-def functions_in(member: Any) -> list[FunctionType]:
-    """The Python functions that run when a member is used, the outermost first."""
-    cls = type(member := behind_wrappers(member))
-    inner: tuple[Any, ...] = ()
-    if cls is FunctionType:
-        return [member]
-    if cls is property:
-        inner = member.fdel, member.fset, member.fget
-    elif cls is staticmethod or cls is classmethod:
-        inner = (member.__func__,)
-    elif cls.__dictoffset__ and is_method(cls):
-        inner = tuple(map(attributes_of(member).get, ("fget", "func", "__wrapped__")))
-    return [function for each in inner if each is not None for function in functions_in(each)]

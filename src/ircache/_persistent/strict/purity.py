@@ -24,6 +24,7 @@ is_pure = re.compile(
     |inspect\.(signature|Signature|Parameter|_ParameterKind|_empty|is\w+|unwrap|getattr_static)
     |os\.(getenv|_Environ|PathLike)|posix\.(fspath|listdir)
     |(posix|generic)path\.(join|basename|dirname|split\w*|normpath|exists|isfile|isdir)
+    |sys\.(version|float)_info
     |_thread\.(_local|lock|RLock|allocate_lock)
     |numpy\.(u?int\d+|float\d+|bool_?|generic|integer|floating|ndarray|ufunc|dtypes?\b.*)
     |torch\.(dtype|Size|Tensor|device)
@@ -32,12 +33,13 @@ is_pure = re.compile(
     re.VERBOSE,
 ).fullmatch
 
-# Code with one of these attributes looks at frames, at all of a program's objects, or at what
-# the file system says besides contents.
+# Code with one of these attributes looks at frames, at all of a program's objects, at what the
+# file system says besides contents, or at where the process runs.
 REFLECTION = frozenset(
     (
         *("__globals__", "__subclasses__", "__builtins__", "f_back", "f_globals", "f_locals"),
-        *("st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns", "st_atime", "st_ino", "cwd"),
+        *("st_mtime", "st_mtime_ns", "st_ctime", "st_ctime_ns", "st_atime", "st_ino"),
+        *("cwd", "absolute", "resolve", "home", "expanduser"),
     )
 )
 

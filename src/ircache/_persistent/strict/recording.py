@@ -46,6 +46,11 @@ class StrictRecording(Recording):
         module = str(frame.f_globals.get("__name__"))
         return origin is not STANDARD or ("." not in module and bool(purity.is_pure(f"{module}.")))
 
+    def _reach(self, read: Read) -> None:
+        super()._reach(read)
+        if not self._is_librarys(read):
+            self.code.hold(self._observer.reached.get(read, ()))
+
     def _check_interception(self, read: Read, reached: list[Any]) -> None:
         if not self._is_librarys(read):
             super()._check_interception(read, reached)
@@ -78,7 +83,8 @@ class StrictRecording(Recording):
             if read[0] in ("global", "class"):
                 is_librarys, line = self._is_librarys(read), self.code.users_reads.get(read)
                 place = f"the code at {line}" if line else describe(read)
-                purity.check(reached.get(read, ()), encoder, place, bool(line) or not is_librarys)
+                is_users = line is not None or not is_librarys
+                purity.check(reached.get(read, ()), encoder, place, is_users)
                 if is_librarys and len(reads[read]) == 1:
                     groups[read[1]].append(read)
                     del reads[read]

@@ -3,7 +3,9 @@
 A trace meets thousands of definitions, and every process checks each of them.
 """
 
+import abc
 import contextvars
+import copyreg
 import enum
 import threading
 import types
@@ -15,7 +17,7 @@ from typing import Any
 from ..._core.classes import ClassTable
 from ..._core.contents import attributes_of, defines, pairs
 from ..key.definitions import annotations, behind_wrappers, members
-from ..key.origins import STANDARD, module_name
+from ..key.origins import STANDARD, module_name, namespace_of
 from ..key.parts import Opaque
 from ..key.values import is_atom
 from ..reads.snapshots import dict_of
@@ -116,9 +118,10 @@ class Spelling:
             self.holders += cls, dict_of(cls)
         data = self._each((type(cls), *cls.__bases__), _DEPTH)
         for key, member in members(cls).items():
-            if (kind := type(member)) is FunctionType or kind is property:
+            kind, is_seen = type(member), origin.is_library or not _is_native_code(member)
+            if is_seen and (kind is FunctionType or kind is property):
                 data.append(key)
-            elif is_method(kind):
+            elif is_seen and is_method(kind):
                 kind = type(member := behind_wrappers(member))
                 detail = full_name(member) if kind is BuiltinFunctionType else kind.__name__
                 if not is_cache.fullmatch(f"{name}.{key}"):
@@ -129,7 +132,23 @@ class Spelling:
                         data.append([key, self.of(member)])
                 except Opaque:  # If code names it, it has a read of its own, which fails.
                     data.append([key])
-        return data if origin.is_library else (data, self.of(pairs(annotations(cls))))
+        if origin.is_library:
+            return data
+        return data, cls.__name__, self.of(pairs(annotations(cls))), self.of(_registrations(cls))
+
+
+def _registrations(cls: type) -> tuple[object, ...]:
+    """What the standard library's registries say of a class. Their other entries do not count."""
+    modules = (namespace_of(name) or {} for name in ("numbers", "_collections_abc"))
+    bases = (each for module in modules for each in module.values() if type(each) is abc.ABCMeta)
+    registered = vars(abc)["_get_dump"]
+    names = [base.__name__ for base in bases if any(ref() is cls for ref in registered(base)[0])]
+    return *names, *(how for key, how in copyreg.dispatch_table.items() if key is cls)
+
+
+def _is_native_code(member: object) -> bool:
+    """Such a member is not seen to run, and code may compute its name. So it counts as data."""
+    return (callable(member) or id(type(member)) in _DESCRIPTORS) and not functions_in(member)
 
 
 def _is_data(name: str, member: object, is_librarys: bool, is_standard: bool) -> bool:
@@ -150,3 +169,18 @@ is_method = ClassTable(_is_method).get
 def is_definition(value: object) -> bool:
     """Only these count of the standard library, whose other data is caches and process state."""
     return issubclass(type(value), (type, FunctionType, BuiltinFunctionType))
+
+
+def functions_in(member: Any) -> list[FunctionType]:
+    """The Python functions that run when a member is used, the outermost first."""
+    cls = type(member := behind_wrappers(member))
+    inner: tuple[Any, ...] = ()
+    if cls is FunctionType:
+        return [member]
+    if cls is property:
+        inner = member.fdel, member.fset, member.fget
+    elif cls is staticmethod or cls is classmethod:
+        inner = (member.__func__,)
+    elif cls.__dictoffset__ and is_method(cls):
+        inner = tuple(map(attributes_of(member).get, ("fget", "func", "__wrapped__")))
+    return [function for each in inner if each is not None for function in functions_in(each)]

@@ -3,22 +3,24 @@
 import gc
 import hashlib
 import marshal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any, Self
 
+from ..._core.classes import registered_key
 from ..._core.contents import pairs
 from ..._ir.binding import HandleClass, classify
 from ..key import definitions
-from ..key.definitions import behind_wrappers, has_hidden_state, is_native_class
+from ..key.definitions import base_names, behind_wrappers, has_hidden_state, is_native_class
 from ..key.libraries import Parts, an_object
 from ..key.origins import STANDARD, module_name, namespace_of
-from ..key.parts import Opaque
+from ..key.parts import Opaque, Part
 from ..key.syntax import code_of, syntax_of
-from ..key.values import Digest, Encoder, globals_in, has_identity
+from ..key.values import Digest, Encoder, globals_in, has_identity, is_atom
 from .dsl import Dsl, StrictOrigins
 
 _NATIVE_FUNCTIONS = ("nb_func", "nb_method", "cython_function_or_method", "ufunc")
+_ARRAYS = frozenset(("numpy.ndarray", "torch.Tensor"))
 
 
 class Unavailable:
@@ -98,12 +100,25 @@ class StrictEncoder(Encoder):
         if is_decorated := "_decorator_location" in attributes:
             self.decorated[id(function)] = function
         if is_decorated or not self.origins.of(namespace).is_library:
-            parts += function.__name__, *pairs(definitions.annotations(function))
+            parts += function.__name__, function.__doc__, *pairs(definitions.annotations(function))
             if not module_name(namespace):  # No later process could find these globals.
                 parts += pairs(globals_in(function))
             if "__file__" not in namespace and (syntax := syntax_of(function)):
                 parts.append(syntax.digest)
         return parts
+
+    def held_by_name(self, objects: Iterable[Any]) -> Iterator[Part]:
+        """The plain values that the user's functions hold. These parts only explain a miss."""
+        for function in objects:
+            if (
+                type(function) is FunctionType
+                and not self.origins.of_definition(function).is_library
+            ):
+                held = {"closure variable": definitions.closure(function)}
+                if not module_name(function.__globals__):
+                    held["global"] = globals_in(function)
+                for kind, values in held.items():
+                    yield from (Part(f"{kind} {k}", v) for k, v in values.items() if is_atom(v))
 
     def _parts(self, obj: Any) -> Parts:
         cls = type(obj := behind_wrappers(obj))
@@ -115,6 +130,8 @@ class StrictEncoder(Encoder):
             return [cls]
         if issubclass(cls, Unavailable):
             raise Opaque("holds what an earlier trace left")
+        if not (_ARRAYS.isdisjoint(base_names(cls)) or registered_key(cls)):
+            raise Opaque(f"holds {an_object(obj)}, whose address a trace could use")
         return super()._parts(obj)
 
     def _library_name(self, obj: Any) -> Parts | None:

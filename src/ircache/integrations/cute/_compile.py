@@ -19,7 +19,7 @@ from ..._persistent.results import Surroundings, decode, encode
 from ..._persistent.strict.dsl import StrictOrigins
 from ..._persistent.strict.effects import Effects
 from ..._persistent.strict.values import StrictEncoder
-from . import _host, _tracing_inputs
+from . import _arguments, _host, _tracing_inputs
 from ._layout import IR
 
 _WORKSPACE = "_requires_workspace_query_func"
@@ -84,10 +84,11 @@ class Compile:
         )
 
     def _parts(self) -> list[Part]:
-        arguments = _tracing_inputs.arguments(self._dsl, self._call)
+        arguments = _arguments.arguments(self._dsl, self._call)
         settings = _tracing_inputs.settings(self._dsl, self._call)
         with contextlib.suppress(Opaque):  # The key will say which part it is.
-            self._effects = Effects(self._reached_by(arguments), self._encoder)
+            self._effects = Effects(reached := self._reached_by(arguments), self._encoder)
+            arguments += self._encoder.held_by_name(reached)
             self._may_change = [*self._effects.changeable, *self._reached_by(settings)]
         return [*arguments, *settings]
 

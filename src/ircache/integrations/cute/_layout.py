@@ -63,10 +63,13 @@ def is_known_compiler(compiler: Any) -> bool:
     return takes == ["module", "pipeline"] and bool(constructor and HOOK in constructor.co_names)
 
 
+def is_cutes(definition: Any) -> bool:
+    return str(getattr(definition, "__module__", "")).startswith("cutlass.")
+
+
 def returns_scalars(function: Any) -> bool:
     """Whether this is one of CuTe DSL's helpers whose results may hold an `Int32` or its kin."""
-    is_builtin = str(getattr(function, "__module__", "")).startswith("cutlass.")
-    return is_builtin and function.__name__ in _RETURN_SCALARS
+    return is_cutes(function) and function.__name__ in _RETURN_SCALARS
 
 
 def keeps_its_result(function: Any) -> bool:

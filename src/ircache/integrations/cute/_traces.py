@@ -8,6 +8,7 @@ import contextlib
 import functools
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -20,6 +21,8 @@ from ..._persistent.options import PersistentOptions
 from ._layout import COMPILER, DSL, IR, when_imported
 
 _RELEASES = ("4.6.", "4.9.")
+_ERRORS = "cutlass.base_dsl.common"
+_NOT_THE_USERS = {"cutlass", "ircache", *sys.stdlib_module_names}
 
 
 class _Thread(threading.local):
@@ -69,8 +72,10 @@ def _patch(trace: Callable[..., Any], cutlass: ModuleType) -> None:
         )
         return
     from ._compile import Compile
-    from ._tracing_inputs import may_wait, rewritten
+    from ._tracing_inputs import may_wait, rewritten, watch_registries
 
+    watch_registries()
+    vars(sys.modules[_ERRORS])["_find_user_source_location"] = _users_location
     base, compiler = sys.modules[DSL].BaseDSL, sys.modules[COMPILER]
     ir, parameters = sys.modules[IR], Parameters(base.generate_mlir)
 
@@ -109,6 +114,16 @@ def _patch(trace: Callable[..., Any], cutlass: ModuleType) -> None:
     def lower(stock: Any, self: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
         run = functools.partial(stock, self, module, *args, **kwargs)
         return _thread.compile.lower(module, run) if _thread.compile else run()
+
+
+def _users_location() -> tuple[str | int | None, ...]:
+    """The file, line and columns for CuTe DSL's errors, which would otherwise point at ircache."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        package, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
+        if package.partition(".")[0] not in _NOT_THE_USERS and not file.startswith("<"):
+            first, last, *columns = list(frame.f_code.co_positions())[frame.f_lasti // 2]
+            return file, line, *(columns if first == last else (None, None))
+    return None, None, None, None
 
 
 def _around(owner: type, name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

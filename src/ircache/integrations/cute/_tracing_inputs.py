@@ -1,5 +1,6 @@
 """Finds what is known to decide a trace before it runs, and what asks for a real one."""
 
+import functools
 import importlib
 import re
 import sys
@@ -7,14 +8,13 @@ import weakref
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ..._core.contents import defines
 from ..._persistent.key.bytecode import forwarded_to, instructions_of
-from ..._persistent.key.definitions import base_names, behind_wrappers, closure
+from ..._persistent.key.definitions import behind_wrappers, closure
 from ..._persistent.key.parts import Part
 from ..._persistent.key.values import globals_in
 from ..._persistent.strict.dsl import Dsl
-from . import _inputs
-from ._layout import COMPILER, DSL, HOOK, IR, RUNTIME, SCALARS
+from . import _arguments, _inputs
+from ._layout import COMPILER, DSL, HOOK, IR, SCALARS, is_cutes
 
 # Each of these settings asks for output, for locations, or for another front end.
 _NEEDS_TRACE = re.compile(
@@ -32,7 +32,8 @@ _NOTES = re.compile(
 _CACHES = re.compile(
     r"""
     cutlass\..*\.(_dialect_registry|_thread_local|_node_types|from_str|_PYIR_\w+_CODES
-        |_deferred_for_error\w+|_active_env_manager|_active_compile_options)
+        |_deferred_for_error\w+|_active_env_manager|_active_compile_options
+        |(lazy_)?jit_arg_adapter_registry)
     |cutlass\..*\.nvvm_wrappers?\._?nvvm
     """,
     re.VERBOSE,
@@ -50,6 +51,7 @@ _NAMED_BY_NATIVE_CODE = {
 
 # This has each function that CuTe DSL has rewritten, by the `id` of its new code.
 rewritten: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_registered: list[object] = []
 
 
 def rules(dsl: Any) -> Dsl:
@@ -116,45 +118,23 @@ def _pipeline(dsl: Any, call: dict[str, Any]) -> _inputs.Pipeline:
     )
 
 
-def arguments(dsl: Any, call: dict[str, Any]) -> list[Part]:
-    """The function and its arguments."""
-    function, signature, keywords = call["funcBody"], call["sig"], call["kwonlyargs"]
-    positional, named = dsl.extract_dynamic_args(function, call["args"], keywords, signature)
-    given = [*zip(signature.parameters, call["args"], strict=False), *keywords.items()]
-    parts = [Part(f"function {function.__name__}", function)]
-    dynamic = [*positional, *named.values()]
-    for name, value in given:
-        annotation = signature.parameters[name].annotation
-        if any(value is each for each in dynamic) and "Constexpr" not in str(annotation):
-            value = _as_traced(value)
-        parts.append(Part(f"argument {name}", (value, annotation), name))
-    return parts
+def watch_registries() -> None:
+    """Note each caster and builder that the program registers, since native code holds them."""
 
+    def watched(stock: Any) -> Any:
+        @functools.wraps(stock)
+        def register(*args: Any, **kwargs: Any) -> Any:
+            def add(function: Any) -> Any:
+                if not is_cutes(function):
+                    _registered.append(function)
+                return stock(*args, **kwargs)(function)
 
-def _as_traced(value: Any) -> Any:
-    """A dynamic argument, with only the type of each tensor, pointer and stream in it."""
-    cls, runtime = type(value), sys.modules[RUNTIME]
-    if cls is runtime._Pointer:
-        return cls, value.dtype, value.memspace, value._assumed_align
-    if cls is runtime._Tensor:
-        with sys.modules[IR].Context(), sys.modules[IR].Location.unknown():
-            text = str(value.mlir_type)
-        ffi = getattr(value, "_tvm_ffi_tensor", None)
-        place = None if ffi is None else (str(ffi.dtype), ffi.device.type, ffi.device.index)
-        return cls, text, value.element_type, value._assumed_align, value._use_32bit_stride, place
-    if cls.__module__.startswith("cuda.bindings.") and cls.__name__ in ("CUstream", "CUevent"):
-        return cls
-    if base_names(cls)[0] == "torch.Tensor":
-        return cls, str(value.dtype), tuple(value.shape), value.stride(), str(value.device)
-    # A class with this method sees the real items, and a Constexpr field is passed on as it is.
-    is_opened = defines(cls, "__new_from_mlir_values__") or "Constexpr" in str(
-        getattr(cls, "__annotations__", "")
-    )
-    if issubclass(cls, tuple | list) and not is_opened:
-        items = [_as_traced(item) for item in value]
-        if any(new is not old for new, old in zip(items, value, strict=True)):
-            return cls, *items
-    return value
+            return add
+
+        return register
+
+    for name in ("register_value_caster", "register_type_caster", "register_attribute_builder"):
+        setattr(sys.modules[IR], name, watched(getattr(sys.modules[IR], name)))
 
 
 def settings(dsl: Any, call: dict[str, Any]) -> list[Part]:
@@ -177,6 +157,8 @@ def settings(dsl: Any, call: dict[str, Any]) -> list[Part]:
         ),
         Part("CuTe DSL's rewriter", _code_of(dsl.preprocessor)),
         Part("CuTe DSL's compiler", _code_of(dsl.compiler_provider)),
+        Part("the adapters of arguments", _arguments.adapters()),
+        Part("the registered casters and builders", tuple(_registered)),
         Part("tvm-ffi's converter", converter),
         Part("the compiler's method", (method, *map(instructions_of, wrappers))),
         Part("the compiler's variables", _inputs.environment()),
