@@ -182,6 +182,8 @@ def _summary(disk: "Disk", removed: list["Removed"]) -> Output:
 def _export(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
     from .._persistent.archive import export_entries
 
+    if not os.path.isdir(disk.location):
+        raise _Failure(f"cannot export: there is no store in {disk.location}")
     try:
         counts = export_entries(disk, options.file, settings.secret)
     except OSError as error:

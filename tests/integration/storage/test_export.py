@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 from builder import entry_files, expected, fresh
-from support import ROOT
+from support import ROOT, python
 
 from ircache import persistent_cache_ir
 from ircache._cli import main
@@ -154,6 +154,13 @@ def test_an_export_that_fails_leaves_the_last_one(command, file, tmp_path):
     for path in (tmp_path, "-", ""):
         assert "the path of a regular file" in command("export", path)
     assert snapshot(tmp_path) == before
+
+
+def test_a_store_that_does_not_exist_is_not_exported(tmp_path):
+    flags = "export", "out.tar", "--directory", tmp_path / "mistyped"
+    done = python("-m", "ircache", "cache", *flags, cwd=tmp_path, check=False)
+    assert done.returncode == 1 and "mistyped" in done.stderr
+    assert not (tmp_path / "out.tar").exists()
 
 
 def test_a_read_only_store_takes_no_import(command, file, store, monkeypatch):

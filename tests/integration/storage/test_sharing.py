@@ -269,7 +269,7 @@ def test_a_slow_link_is_waited_for_while_bytes_arrive(server, machine, warned, m
         first, second = (machine(remote=f"redis://127.0.0.1:{port}") for _ in range(2))
         machine()(1, 400_000)
         assert first(1, 400_000) == expected(1, 400_000)
-        assert first(2) == second(2)
+        assert first(2, 400_000) == second(2, 400_000)  # This upload fits in the link's buffers.
     assert storage(first).server_hits == storage(second).server_hits == 1 and not warned
 
 

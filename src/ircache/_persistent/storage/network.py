@@ -18,8 +18,9 @@ THREAD_NAME = f"{THREAD_PREFIX}remote"
 
 _TICK = 0.1
 _SLOWEST_RATE = 50_000  # In bytes a second. A transfer that is slower than this is given up.
-# The system's buffers may take this much of a transfer at once, and then drain in silence.
-_BUFFERED, _DRAIN_RATE = 8 * 2**20, 2**20
+# Buffers may take this much of a transfer at once. An upload then drains from them in silence.
+_BUFFERED = 4 * 2**20
+_DOWNLOAD_RATE, _UPLOAD_RATE = 2**19, 2**17
 _PRIVATE_PARTS_OF_URLS = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)[\w-]+=[^\s'\"]+")
 
 
@@ -54,7 +55,6 @@ class Answer(Generic[T]):
         Its error is returned, so that it is not confused with one that a signal handler raises.
         """
         longest = min(10 * timeout + size / _SLOWEST_RATE, LONGEST_REQUEST)
-        timeout += min(size, _BUFFERED) / _DRAIN_RATE
         progress, last_change = (self._cpu_time(), answers()), 0
         # Counting ticks leaves out the time for which a compile on a third thread keeps the GIL.
         for tick in range(1, round(longest / _TICK)):
@@ -103,7 +103,8 @@ class NetworkStore(Store):
         except Exception as error:  # The client cannot be imported, or refuses the URL's options.
             result = error
         else:
-            result = answer.wait(self.timeout, size, lambda: self._answers)
+            silence = min(size, _BUFFERED) / (_UPLOAD_RATE if is_write else _DOWNLOAD_RATE)
+            result = answer.wait(self.timeout + silence, size, lambda: self._answers)
         if not isinstance(result, Exception):
             self._answers += 1
             return result[0]
