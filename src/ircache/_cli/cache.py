@@ -182,7 +182,7 @@ def _summary(disk: "Disk", removed: list["Removed"]) -> Output:
 def _export(settings: "Settings", disk: "Disk", options: argparse.Namespace) -> Output:
     from .._persistent.archive import export_entries
 
-    if not os.path.isdir(disk.location):
+    if not os.path.exists(disk.location):
         raise _Failure(f"cannot export: there is no store in {disk.location}")
     try:
         counts = export_entries(disk, options.file, settings.secret)

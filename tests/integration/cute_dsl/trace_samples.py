@@ -102,6 +102,13 @@ SAMPLES = {
         top="import typing",
         helper="from cutlass import Int16 as T\nclass A:\n    x: 'T'",
     ),
+    "beside_a_collector_callback": Sample(
+        "helper.G + 0 * len([[] for _ in builtins.range(5000)])",
+        "helper.G = 2",
+        setup="import gc, time; gc.callbacks.append(lambda *_: time.time())",
+        top="import builtins",
+        helper="G = 1",
+    ),
     "context_variable": Sample(
         "helper.V.get()",
         "helper.V.set(2)",

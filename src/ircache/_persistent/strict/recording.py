@@ -1,5 +1,6 @@
 """Recording one trace. What is not understood is refused, since that costs only a trace."""
 
+import gc
 import os
 import re
 from collections import defaultdict
@@ -38,6 +39,11 @@ class StrictRecording(Recording):
     def refuse(self, problem: str, reason: BypassReason = BypassReason.UNVERIFIABLE) -> None:
         """The advice after the first sentence is about the options of a decorator."""
         super().refuse(_ADVICE.sub(".", problem), reason)
+
+    def started(self, frame: FrameType) -> None:
+        """The collector's callbacks, of which JAX has one, are no part of a trace."""
+        if self.origins.of(frame.f_globals).is_library or not _is_for_collector(frame):
+            super().started(frame)
 
     def _is_followed(self, frame: FrameType, origin: Origin) -> bool:
         """A program can patch the standard library too."""
@@ -97,3 +103,10 @@ class StrictRecording(Recording):
 
     def _shared(self, reads: dict[Read, Sequence[str]]) -> list[Read]:
         return [read for read in super()._shared(reads) if read in self.code.users_reads]
+
+
+def _is_for_collector(frame: FrameType | None) -> bool:
+    callbacks = {id(getattr(each, "__code__", None)) for each in gc.callbacks}
+    while frame and id(frame.f_code) not in callbacks:
+        frame = frame.f_back
+    return frame is not None
