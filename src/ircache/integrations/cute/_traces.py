@@ -20,7 +20,7 @@ from ..._persistent.cache import PersistentCache, Step
 from ..._persistent.options import PersistentOptions
 from ._layout import COMPILER, DSL, IR, when_imported
 
-_RELEASES = ("4.6.", "4.9.")
+_RELEASES = ("4.6.", "4.7.", "4.8.", "4.9.")
 _ERRORS = "cutlass.base_dsl.common"
 _NOT_THE_USERS = {"cutlass", "ircache", *sys.stdlib_module_names}
 

@@ -32,7 +32,7 @@ _NOTES = re.compile(
 _CACHES = re.compile(
     r"""
     cutlass\..*\.(_dialect_registry|_thread_local|_node_types|from_str|_PYIR_\w+_CODES
-        |_deferred_for_error\w+|_active_env_manager|_active_compile_options
+        |_SLOTS_MEMBERS_CACHE|_deferred_for_error\w+|_active_env_manager|_active_compile_options
         |(lazy_)?jit_arg_adapter_registry)
     |cutlass\..*\.nvvm_wrappers?\._?nvvm
     """,
