@@ -6,6 +6,7 @@ Each compile is reported as its outcome in the cache of traces, and what it made
 import builtins
 import ctypes
 import dataclasses
+import gc
 import hashlib
 import json
 import os
@@ -13,6 +14,7 @@ import re
 import sys
 import time
 import warnings
+import weakref
 from pathlib import Path
 from typing import NamedTuple
 
@@ -397,6 +399,24 @@ def hidden_input():
                 compile(Hidden(), pointer)
         except ircache.CacheMismatch as error:
             return ircache.hidden, str(error)
+
+
+def survivors():
+    """After each of two compiles: how many more contexts are alive, and whether the kernel is."""
+
+    def contexts():
+        gc.collect(), gc.collect()
+        return ir.Context._get_live_count()
+
+    # CuTe DSL itself keeps the last context of each kernel function.
+    compile(Fill(10), cute_kernels.vector(Int32), options=FFI)
+    before, results = contexts(), []
+    for _ in range(2):
+        kernel = weakref.ref(fill := Fill(11))
+        kind, _ = compile(fill, cute_kernels.vector(Int32), options=FFI)
+        del fill
+        results.append([kind, contexts() - before, kernel() is not None])
+    return results
 
 
 def unguarded():

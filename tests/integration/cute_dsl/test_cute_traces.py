@@ -118,3 +118,8 @@ def test_the_default_mode_keeps_the_host_code_too(tmp_path, store):
         for name in ("a", "bb")
     )
     assert cold[:3] == ["none", "miss", "miss"] and warm == ["none", "hit", "hit", cold[3]]
+
+
+def test_no_context_or_kernel_object_outlives_its_compiled_function(tmp_path, store):
+    found = run(tmp_path / "a", store, "cute_traces.py", "skip", "survivors")["survivors"]
+    assert found == [["miss", 0, False], ["hit", 0, False]]
