@@ -133,6 +133,13 @@ SAMPLES = {
             "return int(os.getenv('TILE', 1))", "import functools, os\n@functools.cache"
         ),
     ),
+    "filled_memo_with_a_computed_name": Sample(
+        "getattr(helper.A, 'tile' + str(self.a))()",
+        "helper.G = 2; helper.A.tile1.cache_clear(); helper.A.tile1(); helper.G = 1",
+        setup="helper.A.tile1()",
+        helper="from functools import cache\nG = 1\n"
+        "class A:\n    @staticmethod\n    @cache\n    def tile1(): return G",
+    ),
     "late_import": Sample(F, TILE, helper=function("from . import late\nreturn late.G")),
     "file": Sample(
         F,

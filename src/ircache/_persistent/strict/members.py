@@ -6,7 +6,7 @@ A class cannot count whole, since a method that never runs may hold anything.
 import contextlib
 from collections.abc import Callable, Collection, Iterator
 from types import FunctionType, ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..key.definitions import members
 from ..key.origins import OURS
@@ -80,12 +80,20 @@ class MemberLog:
         used = []
         for read, member in self._unused.items():
             ran, name = list(map(has_run, member.functions)), read[2][-1]
-            is_named = name in words or name.startswith("__")
+            is_named = name in words or name.startswith("__") or _is_filled_memo(member)
             if (ran and ran[-1]) or (is_named and (any(ran) or _can_be_read_unseen(member))):
                 used.append(read)
         for read in used:
             del self._unused[read]
         return used
+
+
+def _is_filled_memo(member: _Member) -> bool:
+    """No code runs when such a member is used, and the user's code may compute its name."""
+    memo: Any = member.value
+    if type(memo) is staticmethod or type(memo) is classmethod:
+        memo = memo.__func__
+    return type(memo) is LRU_CACHE and not member.is_librarys and bool(memo.cache_info().currsize)
 
 
 def _can_be_read_unseen(member: _Member) -> bool:
