@@ -44,7 +44,7 @@ endef
 
 .venv/ready: $(INSTALL_INPUTS)
 	$(PYTHON) -m venv .venv
-	$(call install,-e ".[prometheus,s3]" --group iree --group test --group lint)
+	$(call install,-e ".[prometheus]" -e ".[s3]" --group iree --group test --group lint)
 
 .venv-torch/ready: $(INSTALL_INPUTS)
 	$(PYTHON) -m venv .venv-torch
