@@ -150,7 +150,8 @@ def test_with_a_secret_only_signed_entries_move(command, file, tmp_path, monkeyp
 def test_an_export_that_fails_leaves_the_last_one(command, file, tmp_path):
     before = snapshot(tmp_path)
     assert "Not a directory" in command("export", file, "--directory", file)
-    assert f"cannot export to {file}/k.tar" in command("export", file / "k.tar")
+    flags = "--directory", tmp_path
+    assert f"cannot export to {file}/k.tar" in command("export", file / "k.tar", *flags)
     for path in (tmp_path, "-", ""):
         assert "the path of a regular file" in command("export", path)
     assert snapshot(tmp_path) == before
