@@ -162,7 +162,9 @@ class Leaves:
         """The text for a value that is no container, and the parts that are worth reading."""
         cls, respell = type(value), self._encoder.respell
         if kind is _Kind.ATOM:
-            return _atom(respell(value) if cls is str and respell else value), {}
+            # An installed package's path counts alike, whether or not it is inside the checkout.
+            is_users_text = cls is str and "-packages/" not in value
+            return _atom(respell(value) if is_users_text and respell else value), {}
         if kind is _Kind.MODULE:
             return f"module {attributes_of(value).get('__name__')}", {}
         if kind is _Kind.UNREAD or value is sys.stdout or value is sys.stderr:
