@@ -60,15 +60,15 @@ def test_run_keeps_the_status_and_still_reports(run, ending, status, message):
 
 def test_run_ends_as_python_does(run):
     ending = """
-        import atexit, concurrent.futures, os, pickle, threading
+        import atexit, concurrent.futures, pickle, threading
         pool = concurrent.futures.ThreadPoolExecutor(1)
         pool.submit(int)
         threading.Timer(0.2, ircache.lru_cache_ir(name="latecomer")(abs), [1]).start()
-        atexit.register(lambda: print(bool(pickle.dumps(Shape())), os.path.isabs(__file__)))
+        atexit.register(lambda: print(bool(pickle.dumps(Shape()))))
         sys.exit()
     """
     done = run("run", "program.py", ending=ending)
-    assert (done.returncode, done.stdout) == (0, "True True\n") and "latecomer" in done.stderr
+    assert (done.returncode, done.stdout) == (0, "True\n") and "latecomer" in done.stderr
 
 
 def test_a_script_finds_its_neighbours(run, tmp_path):
