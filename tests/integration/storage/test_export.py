@@ -1,5 +1,6 @@
 """`ircache cache export` and `import`."""
 
+import gc
 import io
 import json
 import os
@@ -184,6 +185,7 @@ def test_stores_that_have_one_key_for_different_states_merge(
             assert cached() == state
         return cached.cache_info().hits
 
+    gc.collect()  # A finalizer of another test's objects would be recorded with the body.
     monkeypatch.setenv("IRCACHE_SECRET", secret)
     hits("ab")
     for states in ("cd", "eaf", "cd"):
