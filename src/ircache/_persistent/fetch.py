@@ -164,7 +164,6 @@ class Fetch(Generic[T]):
     def _make(self, lookup: Lookup) -> tuple[T, Bypass | None]:
         """Run the step and store its bytes. Return its result, and any reason for not storing."""
         from .reads.recording import RecordedRun, Recording
-        from .strict.recording import StrictRecording
 
         cache, step = self._cache, self._step
         first = self._observe(self._key)
@@ -172,7 +171,11 @@ class Fetch(Generic[T]):
         for read in (read for failures in self._failures for read in failures):
             if read[0] in ("setting", "leaf"):
                 first.observe(read)
-        recorder = StrictRecording if step.strict else Recording
+        recorder = Recording
+        if step.strict:
+            from .strict.recording import StrictRecording
+
+            recorder = StrictRecording
         recording = recorder(first, self._options, step.arguments, self._outer)
         run = RecordedRun(cache.metrics, recording)
         result, payload = step.make(run)

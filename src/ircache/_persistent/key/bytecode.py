@@ -54,10 +54,6 @@ class _Step(NamedTuple):
     is_variable: bool = False
 
 
-# Most steps come again and again, and finding one takes a fifth of the time of making it.
-_step = functools.lru_cache(maxsize=4096)(_Step)
-
-
 def nested(code: CodeType) -> Iterator[CodeType]:
     """`code`, and all the code that is defined inside it."""
     yield code
@@ -66,7 +62,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def once_for_each_code(read: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
+def _once_for_each_code(read: Callable[[CodeType], T]) -> Callable[[CodeType], T]:
     """`functools.cache` would hash the whole code object at each call, and keep it alive."""
     known: dict[int, tuple[T, weakref.ref[CodeType]]] = {}
 
@@ -80,7 +76,7 @@ def once_for_each_code(read: Callable[[CodeType], T]) -> Callable[[CodeType], T]
     return lookup
 
 
-@once_for_each_code
+@_once_for_each_code
 def instructions_of(code: CodeType) -> tuple[bytes, tuple[object, ...]]:
     """A digest of the instructions, without paths or line numbers, and the constants they load."""
     digest, constants = hashlib.sha256(), []
@@ -104,7 +100,7 @@ def instructions_of(code: CodeType) -> tuple[bytes, tuple[object, ...]]:
     return digest.digest(), tuple(constants)
 
 
-@once_for_each_code
+@_once_for_each_code
 def names_of(code: CodeType) -> Names:
     chains: list[Chain] = []
     variables: list[Chain] = []
@@ -167,15 +163,15 @@ def _steps(code: CodeType) -> Iterator[_Step]:
             if name not in ("LOAD_CONST", "LOAD_SMALL_INT"):
                 yield _Step(name, None)
         elif number in _NAMED:
-            yield _step(name, code.co_names[argument >> _FLAG_BITS.get(name, 0)])
+            yield _Step(name, code.co_names[argument >> _FLAG_BITS.get(name, 0)])
         elif number not in _VARIABLE:
-            yield _step(name, argument)
+            yield _Step(name, argument)
         elif name.count("_FAST") == 2:  # It is two instructions, as STORE_FAST_LOAD_FAST is.
             yield _Step(name, variable(argument >> 4), True)
             second = "STORE_FAST" if name.endswith("STORE_FAST") else "LOAD_FAST"
             yield _Step(second, variable(argument & 15), True)
         else:
-            yield _step(name, variable(argument), True)
+            yield _Step(name, variable(argument), True)
 
 
 def _chain(steps: list[_Step], at: int) -> Chain:

@@ -1,4 +1,4 @@
-"""Turning definitions into plain data, which takes a fifth of the time of an encoder's digest.
+"""Turning definitions into plain data, which is quicker than an encoder's digest.
 
 A trace meets thousands of definitions, and every process checks each of them.
 """

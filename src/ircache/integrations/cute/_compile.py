@@ -31,7 +31,7 @@ class Stored(NamedTuple):
     """What a trace and its compile have left, besides the module."""
 
     # This is the fingerprint of the module after the post-compile hook, which adds the wrapper.
-    module: str
+    digest: str
     kernel_count: int
     kernel_info: dict[str, Any]
     # This has the name that each kernel function was given, by the function's digest.
@@ -150,7 +150,7 @@ class Compile:
     def lower(self, module: Any, run: Callable[[], Any]) -> Any:
         """Stand in for `Compiler.compile`."""
         if self.stored:
-            self._digest = self.stored.module
+            self._digest = self.stored.digest
         elif not self._effects:
             return run()
         else:

@@ -67,7 +67,7 @@ class _Kernels(PersistentCache):
         def load(payload: Sequence[bytes | memoryview]) -> Any:
             return decode(payload, Surroundings(lambda _: module.context))
 
-        return Step(parts, make, load, (module.context,), show_diagnostic=show_diagnostic)
+        return Step(parts, make, load, (module.context,), show_diagnostic=_show_diagnostic)
 
 
 def _parts(module: Any, pipeline: _inputs.Pipeline, arguments: Kwargs) -> list[Part]:
@@ -77,12 +77,11 @@ def _parts(module: Any, pipeline: _inputs.Pipeline, arguments: Kwargs) -> list[P
         Part("the pass pipeline", pipeline.text),
         Part("the files that the pipeline names", pipeline.file_digests()),
         Part("the compiler's arguments", arguments),
-        Part("the compiler's variables", _inputs.environment()),
-        Part("the compiler", _inputs.compiler()),
+        *_inputs.compiler_parts(),
     ]
 
 
-def show_diagnostic(text: str) -> None:
+def _show_diagnostic(text: str) -> None:
     """Print it as CuTe DSL's handler does. A compile that makes no engine has no handler."""
     if any(frame.f_code.co_name == "compile_and_jit" for frame, _ in traceback.walk_stack(None)):
         print(f"  [CUTE_DSL Diagnostic] : {text}")

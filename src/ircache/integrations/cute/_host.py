@@ -57,8 +57,7 @@ class _Objects(PersistentCache):
         parts = [
             Part("the lowered module", args[0]),
             Part("the exporter's arguments", args[1]),
-            Part("the compiler's variables", _inputs.environment()),
-            Part("the compiler", _inputs.compiler()),
+            *_inputs.compiler_parts(),
         ]
 
         def make(run: Run) -> tuple[bytes, list[bytes]]:

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from ..._persistent.key.parts import Part
 from ._layout import IR, NATIVE
 
 # A pass or an option, and the option's value.
@@ -116,6 +117,8 @@ def locations(module: Any) -> tuple[str, list[tuple[int, int]]]:
     return hashlib.sha256(bytecode).hexdigest(), stamps
 
 
-def compiler() -> tuple[object, str]:
-    """Builds for two CUDA versions can be installed side by side, and the driver picks one."""
-    return sys.modules[IR].Context, os.path.basename(str(sys.modules[NATIVE].__file__))
+def compiler_parts() -> list[Part]:
+    """The native compiler and its variables, which every key of the integration has."""
+    # Builds for two CUDA versions can be installed side by side, and the driver picks one.
+    build = sys.modules[IR].Context, os.path.basename(str(sys.modules[NATIVE].__file__))
+    return [Part("the compiler's variables", environment()), Part("the compiler", build)]

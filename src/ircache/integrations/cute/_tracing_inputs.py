@@ -23,8 +23,8 @@ _NEEDS_TRACE = re.compile(
 _CONVERTER = "cutlass.cute._tvm_ffi_args_spec_converter"
 _MOST_WRAPPERS = 10
 _FOLDERS = ("dump_dir", "cache_dir", "shared_libs")
-# These attributes of the DSL's object are its notes, or are in the key by other means.
-_NOTES = re.compile(
+# These attributes of the DSL describe a compile in progress, or are in the key by other means.
+_NOT_SETTINGS = re.compile(
     r"envar|funcBody|gpu_module|jit_cache|decorator_location|dump_mlir_path|_arch_checked"
     r"|_pending_launches|_preprocess_mode|preprocessor|compiler_provider|_tvm_ffi_args_spec_converter"
     r"|_current_func_uses_extension_compilation"
@@ -153,7 +153,8 @@ def settings(dsl: Any, call: dict[str, Any]) -> list[Part]:
         Part("the pass pipeline", _pipeline(dsl, call).text),
         Part("CuTe DSL's settings", (type(dsl.envar), variables)),
         Part(
-            "CuTe DSL's object", (type(dsl), {k: v for k, v in vars(dsl).items() if not _NOTES(k)})
+            "CuTe DSL's object",
+            (type(dsl), {k: v for k, v in vars(dsl).items() if not _NOT_SETTINGS(k)}),
         ),
         Part("CuTe DSL's rewriter", _code_of(dsl.preprocessor)),
         Part("CuTe DSL's compiler", _code_of(dsl.compiler_provider)),
@@ -161,8 +162,7 @@ def settings(dsl: Any, call: dict[str, Any]) -> list[Part]:
         Part("the registered casters and builders", tuple(_registered)),
         Part("tvm-ffi's converter", converter),
         Part("the compiler's method", (method, *map(instructions_of, wrappers))),
-        Part("the compiler's variables", _inputs.environment()),
-        Part("the compiler", _inputs.compiler()),
+        *_inputs.compiler_parts(),
     ]
 
 
